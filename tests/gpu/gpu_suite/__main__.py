@@ -1,68 +1,73 @@
-"""Runs the cases and writes the results."""
+"""The suite's command line."""
 
 import argparse
+import math
 import shutil
 import sys
 import tempfile
-import time
-import traceback
 from pathlib import Path
 
-from .cases import CASES, Case
-from .results import Result, write_results
-from .rig import CaseError, Rig
-from .toolchain import describe_machine
+from .cases import CASES
+from .deadline import Deadline
+from .rig import Rig
+from .suite import Suite
 
 ROOT = Path(__file__).resolve().parents[3]
+DEFAULT_MINUTES = 9.5
 
 
 def parse_arguments() -> argparse.Namespace:
     built = ROOT / "target/release/warplight"
     parser = argparse.ArgumentParser(prog="tests/gpu/run", description="Check warplight on a GPU.")
-    parser.add_argument("--warplight", metavar="BINARY", default=built if built.exists() else None)
-    parser.add_argument("--out", metavar="DIR", type=Path, default=ROOT / "target/gpu-results")
-    parser.add_argument("--only", action="append", choices=[case.name for case in CASES])
+    parser.add_argument(
+        "--warplight",
+        metavar="BINARY",
+        default=str(built) if built.exists() else "warplight",
+        help="default: target/release/warplight, or else the one on PATH",
+    )
+    parser.add_argument(
+        "--out",
+        metavar="DIR",
+        type=Path,
+        default=ROOT / "target/gpu-results",
+        help="where the results and the archive go; default: target/gpu-results",
+    )
+    parser.add_argument(
+        "--minutes",
+        type=float,
+        default=DEFAULT_MINUTES,
+        help="the whole command ends within this time; default: %(default)s",
+    )
+    parser.add_argument(
+        "--only",
+        metavar="CASE",
+        nargs="+",
+        action="extend",
+        choices=[case.name for case in CASES],
+        help="run only these of: %(choices)s",
+    )
     arguments = parser.parse_args()
-    wanted = str(arguments.warplight or "warplight")
-    arguments.warplight = shutil.which(wanted)
-    if not arguments.warplight:
-        parser.error(f"{wanted} was not found: run `cargo build --release` or pass --warplight")
-    return arguments
-
-
-def run_case(case: Case, rig: Rig) -> Result:
-    result = Result(case.name, case.question)
-    started = time.monotonic()
+    if not 0 < arguments.minutes < math.inf:
+        parser.error("--minutes must be a number above 0")
+    found = shutil.which(arguments.warplight)
+    if not found:
+        fix = "run `cargo build --release` or pass --warplight"
+        parser.error(f"{arguments.warplight} is missing or not executable: {fix}")
+    arguments.warplight = Path(found).resolve()
     try:
-        case.run(rig, result)
-    except CaseError as error:
-        result.failures.append(str(error))
-    except Exception:  # noqa: BLE001 - one broken case must not cost the others their results
-        result.failures.append(traceback.format_exc())
-    result.seconds = round(time.monotonic() - started, 1)
-    return result
+        arguments.out.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        parser.error(f"--out: {error}")
+    return arguments
 
 
 def main() -> int:
     arguments = parse_arguments()
-    out = arguments.out.resolve()
-    out.mkdir(parents=True, exist_ok=True)
-    results = []
-    with tempfile.TemporaryDirectory(prefix="warplight-gpu-") as scratch:
-        rig = Rig(Path(arguments.warplight).resolve(), Path(scratch), out)
-        machine = describe_machine(rig)
-        for case in CASES:
-            if arguments.only and case.name not in arguments.only:
-                continue
-            result = run_case(case, rig)
-            print(f"{result.verdict:4}  {result.name} ({result.seconds} s)", flush=True)
-            for failure in result.failures:
-                print("      " + failure.replace("\n", "\n      "), flush=True)
-            results.append(result)
-            write_results(out, machine, results)
-    failed = sum(bool(result.failures) for result in results)
-    print(f"{len(results) - failed} passed, {failed} failed; see {out / 'results.md'}")
-    return 1 if failed else 0
+    deadline = Deadline(arguments.minutes * 60)
+    cases = [case for case in CASES if not arguments.only or case.name in arguments.only]
+    with tempfile.TemporaryDirectory(prefix="warplight-gpu-", ignore_cleanup_errors=True) as folder:
+        rig = Rig(arguments.warplight, Path(folder), deadline)
+        return 0 if Suite(rig, cases, arguments.out.resolve()).run() else 1
 
 
 if __name__ == "__main__":

@@ -1,140 +1,105 @@
-"""Hardware counters: CUPTI's Range Profiler by itself, and then `warplight kernels`."""
+"""Are the counters of `warplight kernels` what arithmetic says that they must be?"""
 
-import json
-import os
-import shlex
-import time
-from pathlib import Path
-from typing import Any
+import math
 
+from .counter_access import need_counters
+from .counting import first_verdict, metric, under_kernels
+from .errors import CaseError
+from .machine import need_bf16, need_memory
+from .process import Facts
+from .programs import built, python_program
 from .results import Result
-from .rig import Command, Rig
-from .toolchain import build, cupti
+from .rig import Rig
 
 TOLERANCE = 0.05
+KNOWN_GB = 6
+BYTES_READ = ("dram__bytes_read.sum", "dram__bytes_op_read.sum")
+BYTES_WRITTEN = ("dram__bytes_write.sum", "dram__bytes_op_write.sum")
+CONFLICTS = "l1tex__data_bank_conflicts_pipe_lsu_mem_shared_op_ld.sum"
+SECTOR_USE = "smsp__sass_average_data_bytes_per_sector_mem_global_op_ld.pct"
+OCCUPANCY_LIMITS = ("warps", "registers", "shared_mem", "blocks")
+VERDICTS = {
+    "streams": "memory-bound",
+    "strided": "uncoalesced",
+    "multiplies": "compute-bound",
+    "conflicts": "bank-conflicts",
+}
+# Against a sparse peak, a dense product could reach no more than 50.
+PERCENT_OF_DENSE_PEAK = (60, 101)
+# A GPU at its power limit runs products in a row more slowly than it runs one alone.
+DURATION_AGAINST_EVENTS = (0.6, 1.4)
 
 
-def range_profiler_in_callbacks(rig: Rig, result: Result) -> None:
-    copy = cupti("cupti_range_profiler.h")
-    probe = build(rig, "range_probe.cu", "range_probe", copy.flags())
-    # libcupti opens libnvperf_host.so by its bare name.
-    search = filter(None, [str(copy.library.parent), os.environ.get("LD_LIBRARY_PATH")])
-    image = rig.out / "fixtures/spin.counters"
-    image.parent.mkdir(exist_ok=True)
-    facts = rig.run([probe, image], env={"LD_LIBRARY_PATH": os.pathsep.join(search)}).facts
-    image.with_suffix(".counters.json").write_text(json.dumps(facts, indent=2) + "\n")
-    result.figures |= facts
-    result.expect_equal("ranges", facts["ranges"], [1] * facts["launches"])
-    result.expect_equal("runs seen by the program", facts["runs"], facts["launches"])
-    for measured in facts["duration_ns"]:
-        result.expect(
-            abs(measured / facts["spin_ns"] - 1) < 0.1,
-            f"a kernel of {facts['spin_ns']} ns was measured as {measured} ns",
-        )
+def _expect_near(result: Result, what: str, found: float | None, expected: float) -> None:
+    result.expect_between(what, found, expected * (1 - TOLERANCE), expected * (1 + TOLERANCE))
 
 
-def _kernels(rig: Rig, name: str, mode: str, *flags: str) -> Command:
-    program = build(rig, "counted.cu", "counted")
-    output = ["-o", name, "-f", "--json", "--log-file", f"{name}.json"]
-    library = cupti("cupti_range_profiler.h").library
-    return [rig.warplight, "kernels", "--cupti", library, *output, *flags, program, mode]
-
-
-def _found(rig: Rig, name: str) -> dict[str, Any]:
-    return dict(json.loads(Path(rig.scratch, f"{name}.json").read_text()))
+def _blocks_per_sm(launch: Facts) -> float:
+    fewest = math.inf
+    for limiter in OCCUPANCY_LIMITS:
+        limit = metric(launch, f"launch__occupancy_limit_{limiter}")
+        if limit is not None:
+            fewest = min(fewest, limit)
+    return fewest
 
 
 def known_by_arithmetic(rig: Rig, result: Result) -> None:
-    facts = rig.run(_kernels(rig, "known", "known", "--set", "full", "--require", "counters")).facts
-    launches = {it["name"].split("(")[0]: it for it in _found(rig, "known")["launches"]}
-
-    def value(kernel: str, *names: str) -> float | None:
-        metrics = launches[kernel]["metrics"]
-        return next((metrics[name]["value"] for name in names if name in metrics), None)
-
-    limits = [
-        f"launch__occupancy_limit_{it}" for it in ("warps", "registers", "shared_mem", "blocks")
-    ]
-    checks = {
-        "bytes read": (
-            value("streams", "dram__bytes_read.sum", "dram__bytes_op_read.sum"),
-            facts["bytes"],
-        ),
-        "bytes written": (
-            value("streams", "dram__bytes_write.sum", "dram__bytes_op_write.sum"),
-            facts["bytes"],
-        ),
-        "FLOPs": (value("multiplies", "derived__flops"), facts["flops"]),
-        "bank conflicts": (
-            value("conflicts", "l1tex__data_bank_conflicts_pipe_lsu_mem_shared_op_ld.sum"),
-            facts["conflicts"],
-        ),
-        "percent of strided bytes used": (
-            value("strided", "smsp__sass_average_data_bytes_per_sector_mem_global_op_ld.pct"),
-            100 / facts["stride"],
-        ),
-        "blocks an SM": (min(value("conflicts", it) or 0 for it in limits), facts["blocks_per_sm"]),
-    }
-    for what, (found, expected) in checks.items():
-        result.figures[what] = f"{found} of {expected}"
-        result.expect(
-            found is not None and abs(found / expected - 1) <= TOLERANCE,
-            f"{what}: {found}, not {expected}",
-        )
-    share = value("multiplies", "derived__flops_of_peak")
-    result.expect(50 < (share or 0) <= 101, f"a chain of FMAs reached {share}% of the FP32 peak")
-    verdicts = {
-        "streams": "memory-bound",
-        "strided": "uncoalesced",
-        "multiplies": "compute-bound",
-        "conflicts": "bank-conflicts",
-    }
-    for kernel, verdict in verdicts.items():
-        result.expect_equal(f"verdict on {kernel}", launches[kernel]["verdicts"][0]["id"], verdict)
+    need_counters(rig)
+    need_memory(rig, KNOWN_GB)
+    flags = ("--set", "full", "--require", "counters")
+    run = under_kernels(rig, "known", [built(rig, "counted"), "known"], *flags)
+    launches = {launch["name"].split("(")[0]: launch for launch in run.launches}
+    if launches.keys() != VERDICTS.keys():
+        raise CaseError(f"the counted kernels are {list(launches)}, not {list(VERDICTS)}")
+    facts = run.facts
+    streams = launches["streams"]
+    multiplies = launches["multiplies"]
+    conflicts = launches["conflicts"]
+    _expect_near(result, "bytes read", metric(streams, *BYTES_READ), facts["bytes"])
+    _expect_near(result, "bytes written", metric(streams, *BYTES_WRITTEN), facts["bytes"])
+    _expect_near(result, "FLOPs", metric(multiplies, "derived__flops"), facts["flops"])
+    _expect_near(result, "bank conflicts", metric(conflicts, CONFLICTS), facts["conflicts"])
+    used = metric(launches["strided"], SECTOR_USE)
+    _expect_near(result, "percent of strided bytes used", used, 100 / facts["stride"])
+    result.expect_equal("blocks an SM", _blocks_per_sm(conflicts), facts["blocks_per_sm"])
+    of_peak = metric(multiplies, "derived__flops_of_peak")
+    result.expect_between("percent of the FP32 peak", of_peak, 50, 101)
+    for kernel, verdict in VERDICTS.items():
+        result.expect_equal(f"verdict on {kernel}", first_verdict(launches[kernel]), verdict)
 
 
-def _expect_unharmed(
-    result: Result, name: str, facts: dict[str, Any], found: dict[str, Any]
-) -> None:
-    result.expect_equal(
-        f"{name}: runs seen by the program", facts["runs"], facts["plain"] + facts["graphs"]
-    )
-    result.expect_equal(
-        f"{name}: counted",
-        [it["source"] for it in found["launches"]].count("counted"),
-        facts["plain"],
-    )
-    skipped = {it["reason"]: it["launches"] for it in found["skipped"]}
-    result.expect_equal(f"{name}: skipped", skipped, {"captured": 1, "graph": facts["graphs"]})
+def pytorch(rig: Rig, result: Result) -> None:
+    need_counters(rig)
+    need_bf16(rig)
+    command = python_program(rig, "frameworks.py", "roofline")
+    flags = ("--set", "detailed", "--nvtx-include", "counted/", "--require", "counters")
+    run = under_kernels(rig, "roofline", command, *flags)
+    facts = run.facts
+    result.expect_equal("the product is unchanged", facts["product_is_right"], True)
+    result.expect_equal("the addition happened once", facts["added_once"], True)
+    result.expect_equal("problems", run.report.problems(), [])
+    if len(run.launches) < 2:
+        raise CaseError(f"{len(run.launches)} launches were counted, of a product and an addition")
+    # cuBLAS may launch a helper beside the product's own kernel.
+    *of_product, addition = run.launches
+    product = max(of_product, key=lambda launch: launch["duration_ns"])
+    result.figures["kernel"] = product["name"]
+    result.figures["passes"] = product["passes"]
+    _expect_near(result, "FLOPs", metric(product, "derived__flops"), facts["flops"])
+    of_peak = metric(product, "derived__flops_of_peak")
+    result.expect_between("percent of the dense peak", of_peak, *PERCENT_OF_DENSE_PEAK)
+    share = product["duration_ns"] / facts["product_ns"]
+    result.expect_between("duration / CUDA events", share, *DURATION_AGAINST_EVENTS)
+    result.expect_equal("verdict on the product", first_verdict(product), "compute-bound")
+    result.expect_equal("verdict on the addition", first_verdict(addition), "memory-bound")
+    _expect_near(result, "bytes read by it", metric(addition, *BYTES_READ), facts["added_bytes"])
 
-
-def replay_is_harmless(rig: Rig, result: Result) -> None:
-    command = _kernels(rig, "counts", "counts")
-    began = time.monotonic()
-    facts = rig.run(command).facts
-    result.figures["seconds a launch, with start-up"] = round(
-        (time.monotonic() - began) / facts["plain"], 2
-    )
-    _expect_unharmed(result, "alone", facts, _found(rig, "counts"))
-
-
-def two_at_once(rig: Rig, result: Result) -> None:
-    lines = [f"{shlex.join(map(str, _kernels(rig, name, 'counts')))} >{name}.out" for name in "ab"]
-    said = rig.run(["sh", "-c", f"{lines[0]} & {lines[1]} && wait $!"]).stderr
-    result.expect("hardware busy" not in said and "warning" not in said, said)
-    for name in "ab":
-        facts = json.loads(Path(rig.scratch, f"{name}.out").read_text())
-        _expect_unharmed(result, name, facts, _found(rig, name))
-
-
-def without_counters(rig: Rig, result: Result) -> None:
-    """Another holds the turn and this run will not wait, which needs no permission to arrange."""
-    impatient = _kernels(rig, "traced", "counts", "--queue-timeout", "0")
-    outside_the_turn = ["env", "WARPLIGHT_QUEUE_HELD=0", *impatient]
-    facts = rig.run([rig.warplight, "queue", *outside_the_turn]).facts
-    timed = [
-        it
-        for it in _found(rig, "traced")["launches"]
-        if it["source"] == "traced" and it["duration_ns"]
-    ]
-    result.expect_equal("launches traced with a duration", len(timed), facts["plain"])
+    roofline = run.report.analysis()["roofline"]
+    dots = {dot["kernel"]: dot for dot in roofline}
+    if product["name"] not in dots:
+        raise CaseError(f"analyze has no dot for the product, only for {list(dots)}")
+    dot = dots[product["name"]]
+    result.figures["arithmetic"] = dot["arithmetic"]
+    result.figures["TFLOP/s"] = round(dot["flop_per_second"] / 1e12)
+    result.figures["peak TFLOP/s"] = round(dot["peak_flop_per_second"] / 1e12)
+    result.expect_between("percent of its roof", dot["percent_of_roof"], *PERCENT_OF_DENSE_PEAK)

@@ -2,10 +2,10 @@
 
 import signal
 
-from .profilers import read_torch_trace, under_warplight
+from .profilers import TORCH_TRACE, Report, read_torch_trace, under_warplight
+from .programs import python_program, timeline
 from .results import Result
 from .rig import Rig
-from .toolchain import python_workload, timeline
 
 FLUSH_INTERVAL_MS = 250
 NO_PERIODIC_FLUSH = ("--cuda-flush-interval", "60000")
@@ -27,10 +27,13 @@ def exit_flush(rig: Rig, result: Result) -> None:
         result.figures[f"{mode}: losses"] = report.losses()
 
 
-def killed(rig: Rig, result: Result, mode: str) -> float:
-    """Returns how many milliseconds of finished work the kill cost."""
+def killed(rig: Rig, mode: str) -> Report:
     flags = ("--cuda-flush-interval", str(FLUSH_INTERVAL_MS))
-    report = under_warplight(rig, mode, timeline(rig, mode), *flags, status=-signal.SIGKILL)
+    return under_warplight(rig, mode, timeline(rig, mode), *flags, status=-signal.SIGKILL)
+
+
+def milliseconds_lost(result: Result, report: Report) -> float:
+    """How much finished work a kill cost. It also checks what the report says about that."""
     progress: list[tuple[int, int]] = report.output.facts["progress"]
     killed_at, finished = progress[-1]
     delivered = report.work.count("tick")
@@ -54,7 +57,7 @@ def killed(rig: Rig, result: Result, mode: str) -> float:
 
 
 def kill_idle(rig: Rig, result: Result) -> None:
-    lost_ms = killed(rig, result, "kill-idle")
+    lost_ms = milliseconds_lost(result, killed(rig, "kill-idle"))
     result.expect(
         lost_ms <= FLUSH_INTERVAL_MS * 1.2,
         f"{lost_ms:.0f} ms were lost, with a flush interval of {FLUSH_INTERVAL_MS} ms",
@@ -62,13 +65,13 @@ def kill_idle(rig: Rig, result: Result) -> None:
 
 
 def kill_loaded(rig: Rig, result: Result) -> None:
-    killed(rig, result, "kill-loaded")
+    milliseconds_lost(result, killed(rig, "kill-loaded"))
     result.expect(result.figures["delivered"] != 0, "nothing was delivered under load")
 
 
 def beside_torch_profiler(rig: Rig, result: Result) -> None:
-    trace = rig.scratch / "beside.json"
-    command = [*python_workload("pytorch", "torch"), "--torch-profiler", "--trace", trace]
+    trace = rig.folder / TORCH_TRACE
+    command = [*python_program(rig, "frameworks.py", "pytorch"), "--torch-trace", trace]
     report = under_warplight(rig, result.name, command)
     facts = report.output.facts
     ours = report.work.count(facts["kernel"])

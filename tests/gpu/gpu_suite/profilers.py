@@ -5,13 +5,18 @@ import ctypes
 import json
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
-from .rig import CaseError, Command, Output, Rig
+from .errors import CaseError, CommandFailed
+from .process import Command, Output
+from .rig import Environment, Rig
+from .timeline import Timeline, read_timeline
+
+WARPLIGHT_FAILED = 125
+TORCH_TRACE = "torch-trace.json"
 
 
 @dataclass
@@ -53,6 +58,22 @@ class Report:
         command: Command = [self.rig.warplight, "stats", "-r", summary, "-f", "csv", self.folder]
         return list(csv.DictReader(self.rig.run(command).stdout.splitlines()))
 
+    def range_counts(self) -> dict[str, int]:
+        """By `domain:name`."""
+        return {row["Range"]: int(row["Instances"]) for row in self.stats("nvtx_sum")}
+
+    def analysis(self, *flags: str) -> dict[str, Any]:
+        command: Command = [self.rig.warplight, "analyze", "--json", *flags, self.folder]
+        return dict(json.loads(self.rig.run(command).stdout))
+
+    @cached_property
+    def timeline(self) -> Timeline:
+        export = self.folder.with_suffix(".sqlite")
+        self.rig.run([self.rig.warplight, "export", "-o", export, self.folder])
+        timeline = read_timeline(export)
+        export.unlink()
+        return timeline
+
     @cached_property
     def work(self) -> GpuWork:
         kernels = {
@@ -72,7 +93,7 @@ class Report:
     def processes(self) -> list[dict[str, Any]]:
         paths = sorted(self.folder.glob("processes/*.json"))
         if not paths:
-            raise CaseError(f"no process was recorded:\n{self.output.stderr[-2000:]}")
+            raise CaseError(f"no process was recorded:\n{self.output.last_errors}")
         return [json.loads(path.read_text()) for path in paths]
 
     def losses(self) -> dict[str, int]:
@@ -85,21 +106,44 @@ class Report:
         return sorted({item["id"] for process in self.processes for item in process["problems"]})
 
 
+def report_named(rig: Rig, name: str, output: Output) -> Report:
+    return Report(rig, rig.folder / f"{name}.warplight", output)
+
+
+def profile_command(rig: Rig, name: str, command: Command, *flags: str | Path) -> Command:
+    return [rig.warplight, "profile", "-o", name, *flags, "--", *command]
+
+
+def run_watched(
+    rig: Rig, whole: Command, program: Command, status: int = 0, env: Environment | None = None
+) -> Output:
+    """Runs a program under warplight. If it fails, the error says whether it does so alone too."""
+    try:
+        return rig.run(whole, status=status, env=env)
+    except CommandFailed as error:
+        if error.status == WARPLIGHT_FAILED:
+            raise
+        try:
+            rig.run(program, status=status)
+        except CaseError:
+            raise CaseError(f"the test program fails without warplight too: {error}") from error
+        raise CaseError(f"the test program fails only under warplight: {error}") from error
+
+
 def under_warplight(
     rig: Rig,
     name: str,
     command: Command,
     *flags: str | Path,
     status: int = 0,
-    env: Mapping[str, str] | None = None,
+    env: Environment | None = None,
 ) -> Report:
-    launcher: Command = [rig.warplight, "profile", "-o", name, "-f", "true", *flags]
-    output = rig.run([*launcher, *command], status=status, env=env)
-    return Report(rig, rig.scratch / f"{name}.warplight", output)
+    whole = profile_command(rig, name, command, *flags)
+    return report_named(rig, name, run_watched(rig, whole, command, status, env))
 
 
 def read_torch_trace(path: Path) -> GpuWork:
-    events = json.loads(path.read_text())["traceEvents"]
+    events = json.loads(path.read_text(errors="replace"), strict=False)["traceEvents"]
     categories = Counter(event.get("cat") for event in events)
     durations = defaultdict(list)
     for event in events:
@@ -113,6 +157,5 @@ def read_torch_trace(path: Path) -> GpuWork:
 
 
 def under_torch_profiler(rig: Rig, command: Command) -> GpuWork:
-    trace = rig.scratch / "torch-trace.json"
-    rig.run([*command, "--torch-profiler", "--trace", trace])
-    return read_torch_trace(trace)
+    rig.run([*command, "--torch-trace", TORCH_TRACE])
+    return read_torch_trace(rig.folder / TORCH_TRACE)

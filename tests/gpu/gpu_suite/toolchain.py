@@ -1,17 +1,13 @@
-"""Finds nvcc, CUPTI and Python packages, and builds the test programs."""
+"""Finds nvcc, NVIDIA's headers and CUPTI."""
 
-import importlib.metadata
 import importlib.util
 import os
+import re
 import shutil
-import sys
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from .rig import PROGRAMS, CaseError, Command, Rig
-
-SHARED = ["-shared", "-Xcompiler", "-fPIC"]
+from .errors import CaseError
 
 
 def _wheel_folders() -> list[Path]:
@@ -20,13 +16,50 @@ def _wheel_folders() -> list[Path]:
     return [folder for root in roots for folder in sorted(Path(root).iterdir())]
 
 
-def nvcc() -> Path:
+def _find_nvcc() -> Path | None:
     homes = [os.environ.get("CUDA_HOME", "/usr/local/cuda"), *map(str, _wheel_folders())]
     search = [os.environ.get("PATH", ""), *(f"{home}/bin" for home in homes)]
     found = shutil.which("nvcc", path=os.pathsep.join(search))
+    return Path(found).resolve() if found else None
+
+
+def nvcc() -> Path:
+    found = _find_nvcc()
     if not found:
         raise CaseError("nvcc is missing: put it on PATH or set CUDA_HOME")
-    return Path(found).resolve()
+    return found
+
+
+def _toolkit_folders() -> list[Path]:
+    # The nvcc on PATH may be a script that runs the one in CUDA_HOME.
+    toolkits = [Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))]
+    if found := _find_nvcc():
+        toolkits.insert(0, found.parents[1])
+    folders = []
+    for toolkit in toolkits:
+        folders += [toolkit, toolkit / "extras/CUPTI", *sorted(toolkit.glob("targets/*"))]
+    return folders
+
+
+def _toolkit_major_version() -> int | None:
+    for folder in _toolkit_folders():
+        header = folder / "include/cuda.h"
+        if header.exists():
+            match = re.search(rb"#define CUDA_VERSION (\d+)", header.read_bytes())
+            return int(match[1]) // 1000 if match else None
+    return None
+
+
+def _include_last(folder: Path) -> list[str]:
+    # A wheel's folder holds the runtime's headers too, and must not hide those of nvcc's release.
+    return ["-Xcompiler", f"-idirafter,{folder}"]
+
+
+def nvtx_flags() -> list[str]:
+    for folder in [*_toolkit_folders(), *_wheel_folders()]:
+        if (folder / "include/nvtx3/nvToolsExt.h").exists():
+            return [*_include_last(folder / "include"), "-ldl"]
+    raise CaseError("NVTX's headers were found neither beside nvcc nor in Python's wheels")
 
 
 @dataclass
@@ -36,69 +69,29 @@ class Cupti:
 
     def flags(self) -> list[str]:
         link = f"--no-as-needed,{self.library},-rpath,{self.library.parent}"
-        return [f"-I{self.include}", "-Xlinker", link]
+        return [*_include_last(self.include), "-Xlinker", link]
+
+    def has_range_profiler(self) -> bool:
+        return (self.include / "cupti_range_profiler.h").exists()
+
+    def env(self) -> dict[str, str]:
+        """For a program that links to it, since it opens libnvperf_host.so by its bare name."""
+        folders = [str(self.library.parent)]
+        if inherited := os.environ.get("LD_LIBRARY_PATH"):
+            folders.append(inherited)
+        return {"LD_LIBRARY_PATH": os.pathsep.join(folders)}
 
 
-def _cupti_copies() -> Iterator[Cupti]:
-    toolkit = nvcc().parents[1]
-    for home in [toolkit / "extras/CUPTI", toolkit, *toolkit.glob("targets/*"), *_wheel_folders()]:
-        if (home / "include/cupti.h").exists():
+def cupti() -> Cupti:
+    """A copy with headers, of nvcc's major release if there is one."""
+    copies = []
+    # The toolkit's headers would hide a wheel's, so its library must come first too.
+    for folder in [*_toolkit_folders(), *_wheel_folders()]:
+        if (folder / "include/cupti.h").exists():
             for pattern in ("lib*/libcupti.so.*", "lib/*/libcupti.so.*"):
-                yield from (Cupti(home / "include", path) for path in sorted(home.glob(pattern)))
-
-
-def cupti(header: str = "cupti.h") -> Cupti:
-    for copy in _cupti_copies():
-        if (copy.include / header).exists():
-            return copy
-    raise CaseError(f"no CUPTI with {header} was found beside nvcc or PyTorch")
-
-
-def build(rig: Rig, source: str, output: str, flags: Command = ()) -> Path:
-    target = rig.scratch / output
-    if not target.exists():
-        # NVIDIA's wheels keep the runtime in lib, where nvcc does not look.
-        libraries = f"-L{nvcc().parents[1] / 'lib'}"
-        arch = ["-arch=native"] if source.endswith(".cu") else ["-cudart=none"]
-        options = ["-std=c++17", "-O2", libraries, *arch, *flags]
-        rig.run([nvcc(), PROGRAMS / source, *options, "-o", target])
-    return target
-
-
-def timeline(rig: Rig, mode: str) -> Command:
-    """A mode of the CUDA C++ program."""
-    return [build(rig, "timeline.cu", "timeline"), mode]
-
-
-def python_workload(name: str, *modules: str) -> Command:
-    for module in modules:
-        if not importlib.util.find_spec(module):
-            raise CaseError(f"{module} is missing: install it for {sys.executable}")
-    return [sys.executable, PROGRAMS / "frameworks.py", name]
-
-
-def timeline_in_python(rig: Rig, mode: str) -> Command:
-    """The same CUDA C++ code inside Python, where torch.profiler can see it."""
-    library = build(rig, "timeline.cu", "timeline.so", SHARED)
-    return [*python_workload(mode, "torch"), "--library", library]
-
-
-def describe_machine(rig: Rig) -> dict[str, str]:
-    def first_line(command: Command, containing: str = "") -> str:
-        lines = rig.run(command).stdout.splitlines()
-        return next((line for line in lines if containing in line), "unknown")
-
-    query = ["nvidia-smi", "--query-gpu=name,compute_cap,driver_version", "--format=csv,noheader"]
-    probes: dict[str, Callable[[], str]] = {
-        "warplight": lambda: first_line([rig.warplight, "--version"]),
-        "GPU, capability, driver": lambda: first_line(query),
-        "nvcc": lambda: first_line([nvcc(), "--version"], "release"),
-        "torch": lambda: importlib.metadata.version("torch"),
-    }
-    machine = {}
-    for name, probe in probes.items():
-        try:
-            machine[name] = probe()
-        except (CaseError, OSError, importlib.metadata.PackageNotFoundError):
-            machine[name] = "not found"
-    return machine
+                copies += [Cupti(folder / "include", it) for it in sorted(folder.glob(pattern))]
+    if not copies:
+        raise CaseError("CUPTI's headers were found neither beside nvcc nor in Python's wheels")
+    wanted = f"libcupti.so.{_toolkit_major_version()}"
+    matching = [copy for copy in copies if copy.library.name.startswith(wanted)]
+    return (matching or copies)[0]

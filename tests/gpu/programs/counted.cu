@@ -38,6 +38,29 @@ __global__ void conflicts(float* to) {
 
 __global__ void adds_one(unsigned* total) { atomicAdd(total, 1); }
 
+// It gives up in the end, so that a profiler that waits for it does not leave the GPU spinning.
+__global__ void waits_for_host(volatile int* released, volatile int* gave_up) {
+    const uint64_t start = gpu_clock();
+    while (!*released && gpu_clock() - start < 25'000 * kMillisecond) {
+    }
+    *gave_up = !*released;
+}
+
+unsigned* zeroed_total() {
+    unsigned* total;
+    CHECK(cudaMalloc(&total, sizeof *total));
+    CHECK(cudaMemset(total, 0, sizeof *total));
+    finish();
+    return total;
+}
+
+unsigned read_total(const unsigned* total) {
+    unsigned runs;
+    finish();
+    CHECK(cudaMemcpy(&runs, total, sizeof runs, cudaMemcpyDeviceToHost));
+    return runs;
+}
+
 void known() {
     float *from, *to;
     CHECK(cudaMalloc(&from, kFloats * sizeof(float)));
@@ -47,7 +70,7 @@ void known() {
     strided<<<kFloats / kStride / kThreads, kThreads>>>(from, to);
     multiplies<<<kBlocks, kThreads>>>(to, 0.5f);
     conflicts<<<kBlocks, kThreads>>>(to);
-    CHECK(cudaDeviceSynchronize());
+    finish();
     int resident;
     CHECK(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&resident, conflicts, kThreads, 0));
     const double threads = double(kBlocks) * kThreads;
@@ -57,12 +80,10 @@ void known() {
 
 // Launches plainly, into a capture and through a graph, and counts how often the kernel really ran.
 void counts(int launches) {
-    unsigned *total, runs;
+    unsigned* total = zeroed_total();
     cudaStream_t stream;
     cudaGraph_t graph;
     cudaGraphExec_t ready;
-    CHECK(cudaMalloc(&total, sizeof runs));
-    CHECK(cudaMemset(total, 0, sizeof runs));
     CHECK(cudaStreamCreate(&stream));
     adds_one<<<1, 1, 0, stream>>>(total);
     CHECK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
@@ -73,18 +94,54 @@ void counts(int launches) {
         CHECK(cudaGraphLaunch(ready, stream));
         adds_one<<<1, 1, 0, stream>>>(total);
     }
-    CHECK(cudaStreamSynchronize(stream));
-    CHECK(cudaMemcpy(&runs, total, sizeof runs, cudaMemcpyDeviceToHost));
-    printf(R"({"plain": %d, "graphs": %d, "runs": %u})" "\n", launches, launches - 1, runs);
+    printf(R"({"plain": %d, "graphs": %d, "runs": %u})" "\n", launches, launches - 1, read_total(total));
+}
+
+// Launches after it has made its memory writable by other processes.
+void shares(int launches) {
+    unsigned* total = zeroed_total();
+    cudaIpcMemHandle_t handle;
+    CHECK(cudaIpcGetMemHandle(&handle, total));
+    for (int launch = 0; launch < launches; launch++) adds_one<<<1, 1>>>(total);
+    printf(R"({"launches": %d, "runs": %u})" "\n", launches, read_total(total));
+}
+
+// Launches once beside a kernel that ends only after that launch has returned, and once afterwards.
+void waits() {
+    unsigned* total = zeroed_total();
+    int* flags;
+    cudaStream_t first, second;
+    cudaFuncAttributes attributes;
+    CHECK(cudaHostAlloc(&flags, 2 * sizeof(int), cudaHostAllocMapped));
+    volatile int* released = flags;
+    volatile int* gave_up = flags + 1;
+    *released = 0;
+    *gave_up = 0;
+    CHECK(cudaStreamCreateWithFlags(&first, cudaStreamNonBlocking));
+    CHECK(cudaStreamCreateWithFlags(&second, cudaStreamNonBlocking));
+    // Loading a kernel at its first launch would wait for the GPU too.
+    CHECK(cudaFuncGetAttributes(&attributes, adds_one));
+    waits_for_host<<<1, 1, 0, first>>>(released, gave_up);
+    adds_one<<<1, 1, 0, second>>>(total);
+    *released = 1;
+    finish();
+    adds_one<<<1, 1, 0, second>>>(total);
+    const unsigned runs = read_total(total);
+    printf(R"({"launches": 2, "runs": %u, "gave_up": %d})" "\n", runs, *gave_up);
 }
 
 int main(int count, char** words) {
-    if (count == 2 && words[1] == std::string("known")) {
+    const std::string mode = count == 2 ? words[1] : "";
+    if (mode == "known") {
         known();
-    } else if (count == 2 && words[1] == std::string("counts")) {
+    } else if (mode == "counts") {
         counts(10);
+    } else if (mode == "shares") {
+        shares(3);
+    } else if (mode == "waits") {
+        waits();
     } else {
-        fputs("usage: counted known|counts\n", stderr);
+        fputs("usage: counted known|counts|shares|waits\n", stderr);
         return 2;
     }
 }

@@ -1,32 +1,24 @@
-// Drives CUPTI's Range Profiler entirely from launch callbacks: set-up and Start on a
-// launch's entry, Stop and decoding on its exit. Prints what came back as one JSON object, and saves
-// the last counter data image in the file that its argument names.
+// Drives CUPTI's Range Profiler without warplight: range_probe plain|callbacks IMAGE. With `plain`
+// the program brackets its own launches, which shows whether counters can be read here at all. With
+// `callbacks`, set-up and Start happen on a launch's entry, and Stop and decoding on its exit. It
+// prints what came back as one JSON object, and saves the last counter data image.
 #include <cupti.h>
 #include <cupti_profiler_host.h>
 #include <cupti_profiler_target.h>
 #include <cupti_range_profiler.h>
 #include <cupti_target.h>
+#include <dlfcn.h>
 
 #include <string>
 #include <vector>
 
+#include "cupti_check.cuh"
 #include "device.cuh"
 
 // Replay restores memory between passes, so each launch must count once.
 __global__ void counted_spin(uint64_t nanos, unsigned* runs) {
     spin_for(nanos);
     *runs += 1;
-}
-
-void check(CUptiResult result, const char* call) {
-    if (result == CUPTI_SUCCESS) return;
-    const char* name = "unknown error";
-    cuptiGetResultString(result, &name);
-    fprintf(stderr, "%s: %s (%d)\n", call, name, result);
-    if (result == CUPTI_ERROR_INSUFFICIENT_PRIVILEGES) {
-        fputs("this user may not read GPU counters, so the question stays open\n", stderr);
-    }
-    _Exit(1);
 }
 
 namespace {
@@ -187,6 +179,12 @@ void append(std::string& list, long long value) {
     list += (list.empty() ? "" : ", ") + std::to_string(value);
 }
 
+void stop_and_note() {
+    size_t ranges = g_session->stop();
+    append(g_ranges, ranges);
+    if (ranges > 0) append(g_durations, g_session->first_duration());
+}
+
 void on_launch(void*, CUpti_CallbackDomain, CUpti_CallbackId, const void* details) {
     thread_local bool inside = false;
     if (inside) return;
@@ -196,29 +194,55 @@ void on_launch(void*, CUpti_CallbackDomain, CUpti_CallbackId, const void* detail
         if (!g_session) g_session = new Session(call.context);
         g_session->start();
     } else {
-        size_t ranges = g_session->stop();
-        append(g_ranges, ranges);
-        if (ranges > 0) append(g_durations, g_session->first_duration());
+        stop_and_note();
     }
     inside = false;
+}
+
+void launch_under_callbacks(unsigned* counter) {
+    CUpti_SubscriberHandle subscriber;
+    CHECK(cuptiSubscribe(&subscriber, on_launch, nullptr));
+    enable_launch_callbacks(subscriber, true);
+    for (int launch = 0; launch < kLaunches; launch++) counted_spin<<<1, 1>>>(kSpinNanos, counter);
+}
+
+void launch_plainly(unsigned* counter) {
+    // Linking to libcuda would need a development file that a container may lack.
+    void* found = dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuCtxGetCurrent");
+    CUcontext context = nullptr;
+    if (found) reinterpret_cast<decltype(&cuCtxGetCurrent)>(found)(&context);
+    g_session = new Session(context);
+    for (int launch = 0; launch < kLaunches; launch++) {
+        g_session->start();
+        counted_spin<<<1, 1>>>(kSpinNanos, counter);
+        stop_and_note();
+    }
 }
 
 }  // namespace
 
 int main(int count, char** words) {
+    const std::string mode = count == 3 ? words[1] : "";
+    if (mode != "plain" && mode != "callbacks") {
+        fputs("usage: range_probe plain|callbacks IMAGE\n", stderr);
+        return 2;
+    }
     unsigned *counter, runs;
     CHECK(cudaMalloc(&counter, sizeof runs));
     CHECK(cudaMemset(counter, 0, sizeof runs));
 
-    CUpti_SubscriberHandle subscriber;
-    CHECK(cuptiSubscribe(&subscriber, on_launch, nullptr));
-    for (auto id : {CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel, CUPTI_DRIVER_TRACE_CBID_cuLaunchKernelEx}) {
-        CHECK(cuptiEnableCallback(1, subscriber, CUPTI_CB_DOMAIN_DRIVER_API, id));
+    if (mode == "plain") {
+        launch_plainly(counter);
+    } else {
+        launch_under_callbacks(counter);
     }
-    for (int launch = 0; launch < kLaunches; launch++) counted_spin<<<1, 1>>>(kSpinNanos, counter);
     CHECK(cudaGetLastError());
     CHECK(cudaMemcpy(&runs, counter, sizeof runs, cudaMemcpyDeviceToHost));
-    if (count > 1) g_session->save(words[1]);
+    if (!g_session) {
+        fputs("no launch callback came\n", stderr);
+        return 1;
+    }
+    g_session->save(words[2]);
     const std::string chip = g_session->chip_name;
     delete g_session;
 

@@ -1,9 +1,10 @@
 // Passed to warplight as its CUPTI. It links to the real one, which answers every call but
 // the one below, and saves each completed buffer to $SHIM_FIXTURE.buffers, with the counts
-// to expect in $SHIM_FIXTURE.json.
+// to expect in $SHIM_FIXTURE.json. That file also has the most bytes that were lent at once.
 #include <cupti.h>
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 #include <fstream>
@@ -87,52 +88,78 @@ std::string encode(uint8_t* buffer, size_t valid, Counts& counts) {
 
 class Fixture {
 public:
-    explicit Fixture(const std::string& base) : base_(base) {
+    explicit Fixture(const std::string& base)
+        : base_(base), buffers_(base + ".buffers", std::ios::binary) {
         uint32_t version = 0;
         cuptiGetVersion(&version);
         counts_["cupti_version"] = version;
         fixture::FileHeader header{fixture::kMagic, version};
-        append(contents_, &header);
+        std::string encoded;
+        append(encoded, &header);
+        write(encoded);
+    }
+
+    void note_lent(size_t size) {
+        std::lock_guard guard(lock_);
+        lent_bytes_ += size;
+        most_lent_bytes_ = std::max(most_lent_bytes_, lent_bytes_);
     }
 
     // Saves after every buffer, since the last one arrives while the process exits.
-    void add(uint8_t* buffer, size_t valid) {
+    void add(uint8_t* buffer, size_t size, size_t valid) {
         std::lock_guard guard(lock_);
+        lent_bytes_ -= size;
+        if (valid == 0) return;
         Counts counts = counts_;
         std::string encoded = encode(buffer, valid, counts);
-        if (contents_.size() + encoded.size() < kMaxBytes) {
-            contents_ += encoded;
+        if (written_bytes_ + encoded.size() < kMaxBytes) {
+            write(encoded);
             counts_ = counts;
         } else {
             truncated_ = true;
         }
-        std::ofstream(base_ + ".buffers", std::ios::binary) << contents_;
         std::ofstream json(base_ + ".json");
         json << "{\n  \"truncated\": " << (truncated_ ? "true" : "false");
+        json << ",\n  \"most_lent_bytes\": " << most_lent_bytes_;
         for (const auto& [name, value] : counts_) json << ",\n  \"" << name << "\": " << value;
         json << "\n}\n";
     }
 
 private:
+    void write(const std::string& encoded) {
+        buffers_ << encoded << std::flush;
+        written_bytes_ += encoded.size();
+    }
+
     std::mutex lock_;
-    std::string base_, contents_;
+    std::string base_;
+    std::ofstream buffers_;
+    size_t written_bytes_ = 0;
+    size_t lent_bytes_ = 0;
+    size_t most_lent_bytes_ = 0;
     bool truncated_ = false;
     Counts counts_ = {{"kernels", 0}, {"kernel_ns", 0}, {"memcpys", 0}, {"memsets", 0}};
 };
 
 // Leaked, to outlive static destructors.
 Fixture* g_fixture;
+CUpti_BuffersCallbackRequestFunc g_request;
 CUpti_BuffersCallbackCompleteFunc g_complete;
 
+void request(uint8_t** buffer, size_t* size, size_t* max_records) {
+    g_request(buffer, size, max_records);
+    g_fixture->note_lent(*size);
+}
+
 void complete(CUcontext context, uint32_t stream, uint8_t* buffer, size_t size, size_t valid) {
-    if (valid > 0) g_fixture->add(buffer, valid);
+    g_fixture->add(buffer, size, valid);
     g_complete(context, stream, buffer, size, valid);
 }
 
 }  // namespace
 
-CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc request,
-                                           CUpti_BuffersCallbackCompleteFunc client) {
+CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc client_request,
+                                           CUpti_BuffersCallbackCompleteFunc client_complete) {
     auto real = reinterpret_cast<decltype(&cuptiActivityRegisterCallbacks)>(dlsym(RTLD_NEXT, __func__));
     const char* base = getenv("SHIM_FIXTURE");
     if (!real || !base) {
@@ -140,6 +167,7 @@ CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc requ
         return CUPTI_ERROR_NOT_INITIALIZED;
     }
     if (!g_fixture) g_fixture = new Fixture(base);
-    g_complete = client;
+    g_request = client_request;
+    g_complete = client_complete;
     return real(request, complete);
 }

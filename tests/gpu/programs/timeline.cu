@@ -1,5 +1,4 @@
 // CUDA C++ workloads, chosen by one argument. Each prints what it did as one JSON object.
-#include <time.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -33,19 +32,6 @@ __global__ void scale(Value* values, size_t count) {
 
 namespace {
 
-constexpr uint64_t kMillisecond = 1'000'000;
-
-unsigned long long read_clock(clockid_t clock) {
-    timespec time;
-    clock_gettime(clock, &time);
-    return time.tv_sec * 1000 * kMillisecond + time.tv_nsec;
-}
-
-void finish() {
-    CHECK(cudaGetLastError());
-    CHECK(cudaDeviceSynchronize());
-}
-
 double time_spins(int launches) {
     cudaEvent_t start, end;
     CHECK(cudaEventCreate(&start));
@@ -77,8 +63,25 @@ void streams() {
     }
     timed_spin<<<1, 1>>>(0);  // loads the code ahead of the events
     finish();
-    printf(R"({"kernel": "timed_spin", "launches": %d, "event_ns": %.0f, "uploaded_bytes": %zu})",
-           kSpins + 1, time_spins(kSpins), kStreams * kBytes);
+    printf(R"({"kernel": "timed_spin", "launches": %d, "timed": %d, "event_ns": %.0f, )"
+           R"("uploaded_bytes": %zu})",
+           kSpins + 1, kSpins, time_spins(kSpins), kStreams * kBytes);
+}
+
+void peer_copies() {
+    constexpr int kCopies = 10;
+    constexpr size_t kBytes = 4'000'000;
+    void *from, *to;
+    int direct;
+    CHECK(cudaSetDevice(1));
+    CHECK(cudaMalloc(&to, kBytes));
+    CHECK(cudaSetDevice(0));
+    CHECK(cudaMalloc(&from, kBytes));
+    CHECK(cudaDeviceCanAccessPeer(&direct, 0, 1));
+    if (direct) CHECK(cudaDeviceEnablePeerAccess(1, 0));
+    for (int copy = 0; copy < kCopies; copy++) CHECK(cudaMemcpyPeerAsync(to, 1, from, 0, kBytes));
+    finish();
+    printf(R"({"direct": %d, "copies": %d, "bytes": %zu})", direct, kCopies, kCopies * kBytes);
 }
 
 void graph() {
@@ -93,7 +96,7 @@ void graph() {
     CHECK(cudaGraphInstantiateWithFlags(&executable, captured, 0));
     for (int launch = 0; launch < kLaunches; launch++) CHECK(cudaGraphLaunch(executable, stream));
     finish();
-    printf(R"({"node_launches": %d})", kNodes * kLaunches);
+    printf(R"({"graph_launches": %d, "node_launches": %d})", kLaunches, kNodes * kLaunches);
 }
 
 void capture() {
@@ -127,19 +130,23 @@ void exit_busy() {
     timed_spin<<<1, 1>>>(500 * kMillisecond);
 }
 
-// Keeps up to `queued` kernels waiting, notes how many have finished by when, and dies.
-void run_until_killed(unsigned queued, uint64_t duration, useconds_t pause) {
+// Keeps up to `queued` kernels waiting, notes how many have finished by when, and dies. It watches
+// them through mapped memory, since calls to CUDA would fill CUPTI's buffers sooner.
+void run_until_killed(unsigned queued, uint64_t duration, useconds_t pause, uint64_t lifetime) {
     unsigned* counter;
     CHECK(cudaHostAlloc(&counter, sizeof *counter, cudaHostAllocMapped));
     volatile unsigned* finished = counter;
     *finished = 0;
+    printf("{\"began_ns\": %llu, \"kernel_ns\": %zu}\n", read_clock(CLOCK_REALTIME), duration);
+    fflush(stdout);
     std::string progress = "[0, 0]";
     const uint64_t start = read_clock(CLOCK_MONOTONIC);
     uint64_t noted = start;
-    // Just short of a multiple of the flush interval, where the loss is largest.
-    for (unsigned launched = 0; noted - start < 2950 * kMillisecond;) {
-        if (launched - *finished < queued) tick<<<1, 1>>>(duration, finished, ++launched);
-        CHECK(cudaPeekAtLastError());
+    for (unsigned launched = 0; noted - start < lifetime;) {
+        if (launched - *finished < queued) {
+            tick<<<1, 1>>>(duration, finished, ++launched);
+            CHECK(cudaPeekAtLastError());
+        }
         if (pause) usleep(pause);
         if (read_clock(CLOCK_MONOTONIC) - noted < 5 * kMillisecond) continue;
         noted = read_clock(CLOCK_MONOTONIC);
@@ -172,13 +179,16 @@ void launches() {
 extern "C" void run_mode(const char* name) {
     const std::map<std::string, void (*)()> modes = {
         {"streams", streams},
+        {"peer", peer_copies},
         {"graph", graph},
         {"capture", capture},
         {"exit", finished_ticks},
         {"exit-busy", exit_busy},
         {"reset", reset},
-        {"kill-idle", [] { run_until_killed(1, 1000, 5000); }},
-        {"kill-loaded", [] { run_until_killed(500, 100'000, 0); }},
+        {"kill-idle", [] { run_until_killed(1, 1000, 5000, 2950 * kMillisecond); }},
+        {"kill-loaded", [] { run_until_killed(500, 100'000, 0, 2950 * kMillisecond); }},
+        {"busy", [] { run_until_killed(8, 10 * kMillisecond, 500, 6000 * kMillisecond); }},
+        {"busy-long", [] { run_until_killed(8, 10 * kMillisecond, 500, 60'000 * kMillisecond); }},
         {"launches", launches},
     };
     if (!modes.count(name)) {
