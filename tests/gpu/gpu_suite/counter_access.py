@@ -15,11 +15,12 @@ from .rig import Rig
 from .toolchain import cupti
 
 DURATION_TOLERANCE = 0.1
+PROBE_GOT_AN_ERROR = 1
 
 
 @dataclass
 class Access:
-    # None if the probe could not be built, or did not end.
+    # None if the probe could not be built, crashed or did not end.
     granted: bool | None
     why: str
 
@@ -42,7 +43,9 @@ def _probe_access(rig: Rig) -> Access:
     try:
         _run_probe(rig, "plain")
     except CommandFailed as error:
-        return Access(False, str(error).strip().splitlines()[-1])
+        if error.status == PROBE_GOT_AN_ERROR:
+            return Access(False, str(error).strip().splitlines()[-1])
+        return Access(None, str(error))
     except CaseError as error:
         return Access(None, str(error))
     return Access(True, "a program read counters through CUPTI")
@@ -65,9 +68,8 @@ def answers_agree(rig: Rig, result: Result) -> None:
     result.figures["doctor"] = str(said)
     if access.granted is None:
         raise CaseError(f"the probe gave no answer: {access.why}")
-    result.expect(
-        (said.word == "yes") == access.granted, f"doctor says `{said}`, and the probe: {access.why}"
-    )
+    if (said.word == "yes") != access.granted:
+        raise CaseError(f"doctor says `{said}`, and the probe says: {access.why}")
     run = under_kernels(rig, "first", [built(rig, "counted"), "counts"], "-c", "2")
     source = "counted" if access.granted else "traced"
     result.expect_equal("sources", [launch["source"] for launch in run.launches], [source] * 2)

@@ -1,6 +1,7 @@
 """What real Python programs do beyond launching kernels: XLA, forked workers and collectives."""
 
 import importlib.metadata
+import re
 import sys
 from collections import Counter
 
@@ -14,8 +15,8 @@ from .rig import Rig
 
 
 def _need_jax_for_cuda() -> None:
-    plugins = importlib.metadata.entry_points(group="jax_plugins")
-    if not any("cuda" in plugin.name for plugin in plugins):
+    installed = [package.metadata["Name"] for package in importlib.metadata.distributions()]
+    if not any(re.match(r"jax[-_]cuda", name or "") for name in installed):
         raise NotPossible(f"JAX with its CUDA plugin is not installed for {sys.executable}")
 
 

@@ -87,6 +87,9 @@ class Process:
         stderr = self._stderr.read_text(errors="replace")
         return Output(stdout, stderr)
 
+    def described(self, ending: str) -> str:
+        return f"{ending}: {self.line}\n{self.output().last_errors}"
+
     def send(self, line: str) -> None:
         assert self._child.stdin
         # If it has ended, the wait for its answer says how.
@@ -115,16 +118,18 @@ class Process:
         self.close_input()
         output = self.output()
         seconds = time.monotonic() - self._began
-        with self._log.open("a") as log:
-            log.write(f"$ {self.line}\n{_clipped(output.stdout)}{_clipped(output.stderr)}")
+        with self._log.open("a", encoding="utf-8", errors="replace") as log:
+            log.write(f"$ {self.line}\n")
+            log.write(clipped(output.stdout, LOGGED_CHARACTERS))
+            log.write(clipped(output.stderr, LOGGED_CHARACTERS))
             log.writelines(f"{note}\n" for note in notes)
             log.write(f"[{ending}, seen after {seconds:.1f} s]\n\n")
 
 
-def _clipped(text: str) -> str:
-    if len(text) <= LOGGED_CHARACTERS:
+def clipped(text: str, characters: int) -> str:
+    if len(text) <= characters:
         return text
-    half = LOGGED_CHARACTERS // 2
+    half = characters // 2
     return f"{text[:half]}\n[{len(text) - 2 * half} characters left out]\n{text[-half:]}"
 
 

@@ -90,7 +90,7 @@ def collectives(rig: Rig, result: Result) -> None:
     need_counters(rig)
     ranks = min(len(gpus(rig)), 2)
     command = python_program(rig, "collectives.py", str(ranks))
-    flags = ("--kernel-name-base", "demangled", "-k", "regex:nccl|neg_kernel")
+    flags = ("--kernel-name-base", "mangled", "-k", "regex:nccl|neg_kernel")
     run = under_kernels(rig, "collectives", command, *flags)
     printed = run.report.output.all_facts
     result.expect_equal("results are right", [it["right"] for it in printed], [True] * ranks)

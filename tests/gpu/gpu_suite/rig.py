@@ -96,8 +96,7 @@ class Rig:
         self._wait(process, printed_or_ended)
         output = process.output()
         if len(output.all_facts) < count:
-            ending = f"ended early with status {process.status()}"
-            raise CaseError(f"{process.line}: {ending}\n{output.last_errors}")
+            raise CaseError(process.described(f"ended early with status {process.status()}"))
         return output.all_facts[count - 1]
 
     def let_run(self, process: Process, seconds: float) -> None:
@@ -110,7 +109,7 @@ class Rig:
             self.deadline.check()
             if time.monotonic() >= self._limit_at:
                 ending = f"still running at the case's limit of {self._limit_seconds:.0f} s"
-                raise CaseError(f"{process.line}: {ending}\n{process.output().last_errors}")
+                raise CaseError(process.described(ending))
             time.sleep(POLL_SECONDS)
 
     def start_in_background(self, name: str, command: Command) -> None:
@@ -140,7 +139,7 @@ def _output_if_status(process: Process, expected: int | None) -> Output:
     output = process.output()
     status = process.status()
     if status is None:
-        raise CaseError(f"{process.line}: it does not end\n{output.last_errors}")
+        raise CaseError(process.described("it does not end"))
     if expected is not None and status != expected:
-        raise CommandFailed(f"{process.line}: status {status}\n{output.last_errors}", status)
+        raise CommandFailed(process.described(f"status {status}"), status)
     return output

@@ -11,6 +11,7 @@ from .archive import write_archive
 from .cases import Case
 from .errors import CaseError, NotPossible, SuiteStopped
 from .machine import describe_machine
+from .process import clipped
 from .programs import start_preparing
 from .results import Result, Verdict, summary, write_results
 from .rig import Rig
@@ -90,7 +91,7 @@ class Suite:
     def _show(self, result: Result) -> None:
         say(f"{result.verdict.value}: {result.name} ({result.seconds} s)")
         if result.explanations:
-            say(textwrap.indent("\n".join(result.explanations)[:SHOWN_CHARACTERS], "    "))
+            say(textwrap.indent(clipped("\n".join(result.explanations), SHOWN_CHARACTERS), "    "))
 
     def _archive(self) -> Path:
         results = write_results(self._out, self._machine, self._results)

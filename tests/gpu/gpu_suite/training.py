@@ -15,7 +15,7 @@ ROUNDS = 20
 # About a flush interval, so that the rounds pay for the flushes too.
 ROUND_NS = 250_000_000
 MIN_STEPS = 3
-GPU_BOUND_GB = 22
+GPU_BOUND_GB = 30
 GPU_BOUND_TARGET = 0.01
 GPU_BOUND_BUSY = (0.9, 1.01)
 LAUNCH_BOUND_BUSY = (0.0, 0.6)

@@ -1,5 +1,5 @@
 // Drives CUPTI's Range Profiler without warplight: range_probe plain|callbacks IMAGE. With `plain`
-// the program brackets its own launches, which shows whether counters can be read here at all. With
+// the program brackets one launch itself, which shows whether counters can be read here at all. With
 // `callbacks`, set-up and Start happen on a launch's entry, and Stop and decoding on its exit. It
 // prints what came back as one JSON object, and saves the last counter data image.
 #include <cupti.h>
@@ -23,7 +23,6 @@ __global__ void counted_spin(uint64_t nanos, unsigned* runs) {
 
 namespace {
 
-constexpr int kLaunches = 3;
 constexpr int kSpinNanos = 1'000'000;
 constexpr size_t kMaxRanges = 4;
 // The second needs several passes, and so kernel replay.
@@ -199,11 +198,11 @@ void on_launch(void*, CUpti_CallbackDomain, CUpti_CallbackId, const void* detail
     inside = false;
 }
 
-void launch_under_callbacks(unsigned* counter) {
+void launch_under_callbacks(unsigned* counter, int launches) {
     CUpti_SubscriberHandle subscriber;
     CHECK(cuptiSubscribe(&subscriber, on_launch, nullptr));
     enable_launch_callbacks(subscriber, true);
-    for (int launch = 0; launch < kLaunches; launch++) counted_spin<<<1, 1>>>(kSpinNanos, counter);
+    for (int launch = 0; launch < launches; launch++) counted_spin<<<1, 1>>>(kSpinNanos, counter);
 }
 
 void launch_plainly(unsigned* counter) {
@@ -212,11 +211,9 @@ void launch_plainly(unsigned* counter) {
     CUcontext context = nullptr;
     if (found) reinterpret_cast<decltype(&cuCtxGetCurrent)>(found)(&context);
     g_session = new Session(context);
-    for (int launch = 0; launch < kLaunches; launch++) {
-        g_session->start();
-        counted_spin<<<1, 1>>>(kSpinNanos, counter);
-        stop_and_note();
-    }
+    g_session->start();
+    counted_spin<<<1, 1>>>(kSpinNanos, counter);
+    stop_and_note();
 }
 
 }  // namespace
@@ -227,6 +224,7 @@ int main(int count, char** words) {
         fputs("usage: range_probe plain|callbacks IMAGE\n", stderr);
         return 2;
     }
+    const int launches = mode == "plain" ? 1 : 3;
     unsigned *counter, runs;
     CHECK(cudaMalloc(&counter, sizeof runs));
     CHECK(cudaMemset(counter, 0, sizeof runs));
@@ -234,10 +232,9 @@ int main(int count, char** words) {
     if (mode == "plain") {
         launch_plainly(counter);
     } else {
-        launch_under_callbacks(counter);
+        launch_under_callbacks(counter, launches);
     }
     CHECK(cudaGetLastError());
-    CHECK(cudaMemcpy(&runs, counter, sizeof runs, cudaMemcpyDeviceToHost));
     if (!g_session) {
         fputs("no launch callback came\n", stderr);
         return 1;
@@ -245,8 +242,9 @@ int main(int count, char** words) {
     g_session->save(words[2]);
     const std::string chip = g_session->chip_name;
     delete g_session;
+    CHECK(cudaMemcpy(&runs, counter, sizeof runs, cudaMemcpyDeviceToHost));
 
     printf(R"({"launches": %d, "runs": %u, "ranges": [%s], "spin_ns": %d, "duration_ns": [%s], )"
            R"("chip": "%s", "metrics": ["%s", "%s"]})" "\n",
-           kLaunches, runs, g_ranges.c_str(), kSpinNanos, g_durations.c_str(), chip.c_str(), kMetrics[0], kMetrics[1]);
+           launches, runs, g_ranges.c_str(), kSpinNanos, g_durations.c_str(), chip.c_str(), kMetrics[0], kMetrics[1]);
 }
