@@ -14,7 +14,7 @@ SHARED := -shared -pthread -Wl,-Bsymbolic,-z,defs
 
 objects = $(patsubst %.cpp,$(OBJ)/%.o,$(wildcard $(1)/*.cpp))
 
-all: $(OUT)/driver/libcuda.so.1 $(OUT)/cupti/$(SONAME) $(OUT)/workload
+all: $(OUT)/driver/libcuda.so.1 $(OUT)/cupti/$(SONAME) $(OUT)/workload $(OUT)/constructor.so
 
 # Starts again when the folder last held another release.
 $(OBJ)/stamp:
@@ -38,5 +38,8 @@ $(OUT)/cupti/$(SONAME): $(call objects,cupti)
 $(OUT)/workload: $(call objects,workload) $(OUT)/driver/libcuda.so.1
 	$(CXX) -pthread $^ -ldl -o $@
 
+$(OUT)/constructor.so: $(OBJ)/constructor.o $(OUT)/driver/libcuda.so.1
+	$(CXX) $(SHARED) $^ -o $@
+
 .DELETE_ON_ERROR:
--include $(wildcard $(OBJ)/*/*.d)
+-include $(wildcard $(OBJ)/*.d $(OBJ)/*/*.d)

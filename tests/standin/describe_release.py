@@ -20,11 +20,15 @@ RECORDS = [
     "GraphTrace",
     "Overhead",
     "Memory",
+    "GreenContext",
 ]
 
 FEATURES = {
     "HAS_STATE_DOMAIN": "CUPTI_CB_DOMAIN_STATE",
     "HAS_API_FILTERS": "cuptiActivityEnableRuntimeApi",
+    "HAS_BATCHED_COPIES": "copyCount",
+    "HAS_GREEN_CONTEXTS": "isGreenContext",
+    "HAS_GREEN_CONTEXT_RECORDS": "CUPTI_ACTIVITY_KIND_GREEN_CONTEXT",
     "HAS_PER_THREAD_BUFFERS": "CUPTI_ACTIVITY_ATTR_PER_THREAD_ACTIVITY_BUFFER",
 }
 
@@ -72,8 +76,9 @@ def main(tools: Path, release: str) -> None:
     print("#pragma once\n#include <cupti.h>")
     for record in RECORDS:
         numbers = re.findall(rf"\}}\s*CUpti_Activity{record}(\d*)\s*;", code)
-        newest = max(numbers, key=lambda number: int(number or 0))
-        print(f"using {record}Record = CUpti_Activity{record}{newest};")
+        if numbers:
+            newest = max(numbers, key=lambda number: int(number or 0))
+            print(f"using {record}Record = CUpti_Activity{record}{newest};")
     for macro, symbol in FEATURES.items():
         print(f"#define {macro} {int(symbol in code)}")
     for macro, (header, pattern) in NAMES.items():

@@ -1,6 +1,8 @@
 // The imagined GPU. Values differ from each other so that a wrong offset cannot pass.
 #pragma once
 
+#include <cstring>
+
 #include "common.h"
 
 namespace standin::gpu {
@@ -29,7 +31,12 @@ struct Capability {
     int major, minor;
 };
 
-inline Capability capability() {
+// A Pascal card for the display, after the others. CUDA sees it, or else only CUPTI lists it.
+inline bool has_display_card(const char* how) { return !strcmp(text_knob("STANDIN_DISPLAY_CARD", ""), how); }
+inline int display_card() { return knob("STANDIN_DEVICES", 1); }
+
+inline Capability capability(int device) {
+    if (device == display_card()) return {6, 1};
     Capability found{};
     sscanf(text_knob("STANDIN_COMPUTE_CAPABILITY", "9.0"), "%d.%d", &found.major, &found.minor);
     return found;
@@ -42,8 +49,11 @@ inline CUuuid uuid(int device) {
     return uuid;
 }
 
-inline int count() { return knob("STANDIN_DEVICES", 1); }
-inline const char* name() { return text_knob("STANDIN_DEVICE_NAME", "Stand-in GPU"); }
+inline const char* name(int device) {
+    return device == display_card() ? "Quadro P620" : text_knob("STANDIN_DEVICE_NAME", "Stand-in GPU");
+}
+
+inline int count() { return knob("STANDIN_DEVICES", 1) + has_display_card("visible"); }
 inline int driver_version() { return knob("STANDIN_DRIVER_VERSION", CUDA_VERSION); }
 
 }  // namespace standin::gpu

@@ -20,6 +20,7 @@ struct CUctx_st {
     uint32_t device;
     int references = 0;
     bool destroyed = false;
+    bool green = false;
     std::map<uint32_t, CUstream_st> streams = {};
 };
 
@@ -64,10 +65,11 @@ public:
     virtual void context_destroyed(CUcontext) = 0;
 
     virtual void kernel(const Slot&, const Launch&) = 0;
-    virtual void copy(const Slot&, Copy, uint64_t bytes) = 0;
+    virtual void copy(const Slot&, Copy, uint64_t bytes, uint64_t count) = 0;
     virtual void fill(const Slot&, uint32_t value, uint64_t bytes) = 0;
     virtual void graph(const Slot&, uint32_t id) = 0;
-    virtual void synchronised(const Slot&) = 0;
+    virtual void synchronised(const Slot&, CUpti_ActivitySynchronizationType) = 0;
+    virtual void internal_launch(const Slot&, uint64_t called_at) = 0;
     virtual void memory(const Slot&, bool allocated, uint64_t address, uint64_t bytes) = 0;
 
     // Faults and special loads, which the workload asks for directly.
@@ -77,6 +79,10 @@ public:
     virtual void foreign_record() = 0;
     virtual void reload_modules() = 0;
     virtual void fatal_error() = 0;
+    virtual void replace_clock() = 0;
+    virtual void keep_buffer() = 0;
+    virtual void shut_down() = 0;
+    virtual void print_buffer_use() = 0;
     virtual bool replay(const std::string& path) = 0;
     // Returns the CPU time spent in the client's buffer callbacks.
     virtual uint64_t bench(CUstream, uint64_t records) = 0;
@@ -88,6 +94,7 @@ struct DriverLink {
     CUcontext (*current_context)();
     uint32_t (*next_correlation)();
     bool (*is_capturing)();  // any stream
+    bool (*shares_memory)();  // something outside a context may write into it
 };
 
 }  // namespace standin

@@ -28,7 +28,7 @@ struct Attributes {
         define<size_t>(CUPTI_ACTIVITY_ATTR_DEVICE_BUFFER_POOL_LIMIT, 250);
         define<size_t>(CUPTI_ACTIVITY_ATTR_DEVICE_BUFFER_PRE_ALLOCATE_VALUE, 3);
         define<uint8_t>(CUPTI_ACTIVITY_ATTR_ZEROED_OUT_ACTIVITY_BUFFER, 0);
-        define<uint8_t>(CUPTI_ACTIVITY_ATTR_MEM_ALLOCATION_TYPE_HOST_PINNED, 1);
+        define<uint8_t>(CUPTI_ACTIVITY_ATTR_MEM_ALLOCATION_TYPE_HOST_PINNED, 0);
 #if HAS_PER_THREAD_BUFFERS
         define<uint8_t>(CUPTI_ACTIVITY_ATTR_PER_THREAD_ACTIVITY_BUFFER,
                         immortal<Recorder>().buffers.per_thread);
@@ -55,13 +55,6 @@ void set_up_call(const char* call, Numbers... arguments) {
     trace(call, arguments...);
 }
 
-bool knows(gpu::Capability wanted) {
-    for (gpu::Capability known : std::initializer_list<gpu::Capability>{SUPPORTED_CAPABILITIES}) {
-        if (known.major == wanted.major && known.minor == wanted.minor) return true;
-    }
-    return false;
-}
-
 CUptiResult attach() {
     if (recorder().driver) return CUPTI_SUCCESS;
     void* library = dlopen("libcuda.so.1", RTLD_NOW);
@@ -69,9 +62,8 @@ CUptiResult attach() {
     if (!driver || gpu::driver_version() / 1000 < CUDA_VERSION / 1000) {
         return CUPTI_ERROR_NOT_INITIALIZED;
     }
-    if (!knows(gpu::capability())) {
-        if (!knob("STANDIN_SILENT")) return CUPTI_ERROR_INVALID_DEVICE;
-        recorder().blind = true;
+    if (!knows(gpu::capability(0).major, gpu::capability(0).minor) && !knob("STANDIN_SILENT")) {
+        return CUPTI_ERROR_INVALID_DEVICE;
     }
     if (!driver->attach(&recorder())) return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
     recorder().driver = driver;
@@ -110,7 +102,7 @@ CUcontext or_current(CUcontext context) {
 
 CUptiResult cuptiGetVersion(uint32_t* version) {
     set_up_call(__func__);
-    return answer(version, CUPTI_API_VERSION);
+    return answer(version, is_13_0_ga() ? 130000 : CUPTI_API_VERSION);
 }
 
 CUptiResult cuptiGetResultString(CUptiResult result, const char** text) {
@@ -126,12 +118,12 @@ CUptiResult cuptiGetCallbackName(CUpti_CallbackDomain domain, uint32_t id, const
 
 CUptiResult cuptiComputeCapabilitySupported(int major, int minor, int* support) {
     check_process(__func__);
-    return answer(support, knows({major, minor}));
+    return answer(support, knows(major, minor));
 }
 
 CUptiResult cuptiGetTimestamp(uint64_t* timestamp) {
     check_process(__func__);
-    return answer(timestamp, now());
+    return answer(timestamp, recorder().buffers.stamp(now()));
 }
 
 CUptiResult cuptiGetContextId(CUcontext context, uint32_t* id) {
@@ -142,6 +134,7 @@ CUptiResult cuptiGetContextId(CUcontext context, uint32_t* id) {
 CUptiResult cuptiGetDeviceId(CUcontext context, uint32_t* id) {
     check_process(__func__);
     context = or_current(context);
+    if (knob("STANDIN_DEVICE_LOOKUP_FAULTS") > 0) return CUPTI_ERROR_INVALID_CONTEXT;
     return context ? answer(id, context->device) : CUPTI_ERROR_INVALID_DEVICE;
 }
 
@@ -186,7 +179,7 @@ CUptiResult cuptiEnableCallback(uint32_t enable, CUpti_SubscriberHandle subscrib
 
 CUptiResult cuptiSetThreadIdType(CUpti_ActivityThreadIdType type) {
     set_up_call(__func__, type);
-    recorder().system_thread_ids = type == CUPTI_ACTIVITY_THREAD_ID_TYPE_SYSTEM;
+    recorder().system_thread_ids = type == CUPTI_ACTIVITY_THREAD_ID_TYPE_SYSTEM && !knob("STANDIN_PTHREAD_IDS");
     return CUPTI_SUCCESS;
 }
 
@@ -199,6 +192,8 @@ CUptiResult cuptiActivitySetAttribute(CUpti_ActivityAttribute attribute, size_t*
     std::string& stored = found->second;
     if (*size < stored.size()) return CUPTI_ERROR_PARAMETER_SIZE_NOT_SUFFICIENT;
     memcpy(stored.data(), value, stored.size());
+    if (attribute == CUPTI_ACTIVITY_ATTR_ZEROED_OUT_ACTIVITY_BUFFER) recorder().buffers.client_zeroes = stored[0];
+    if (attribute == CUPTI_ACTIVITY_ATTR_MEM_ALLOCATION_TYPE_HOST_PINNED) recorder().pinned_buffers = stored[0];
 #if HAS_PER_THREAD_BUFFERS
     if (attribute == CUPTI_ACTIVITY_ATTR_PER_THREAD_ACTIVITY_BUFFER) {
         recorder().buffers.per_thread = stored[0] != 0;
@@ -232,6 +227,9 @@ CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) {
     set_up_call(__func__, kind);
     Recorder& self = recorder();
     if (kind == CUPTI_ACTIVITY_KIND_KERNEL) violation("KERNEL is enabled, which serialises kernels");
+    if (kind == CUPTI_ACTIVITY_KIND_SYNCHRONIZATION && CUDA_VERSION / 10 == 1208) {
+        violation("SYNCHRONIZATION is enabled in 12.8, which can make streams wait for each other");
+    }
     if (g_subscribe_failed) violation("a kind is enabled after cuptiSubscribe failed");
     if (!self.buffers.registered()) violation("a kind is enabled before the buffer callbacks");
     if (kind <= 0 || kind >= CUPTI_ACTIVITY_KIND_COUNT) return CUPTI_ERROR_INVALID_KIND;
@@ -275,8 +273,11 @@ CUptiResult cuptiActivityFlushAll(uint32_t flags) {
     Recorder& self = recorder();
     if (!self.buffers.registered()) return CUPTI_ERROR_INVALID_OPERATION;
     bool forced = flags & CUPTI_ACTIVITY_FLAG_FLUSH_FORCED;
-    if (forced && !self.driver->exit_has_begun() && self.entering_teardown == 0) {
-        violation("a forced flush in mid-run");
+    bool last_chance = self.driver->exit_has_begun() || self.entering_teardown > 0;
+    if (self.gone) violation("a flush after CUPTI's own exit handler");
+    if (forced && !last_chance) violation("a forced flush in mid-run");
+    if (is_13_0_ga() && !last_chance && !knob("STANDIN_GA_SURVIVES")) {
+        violation("a flush in mid-run, which can crash 13.0 GA");
     }
     if (knob("STANDIN_HANG_FLUSH")) hang();
     self.buffers.flush(forced);

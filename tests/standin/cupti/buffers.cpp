@@ -1,5 +1,6 @@
 #include "cupti/buffers.h"
 
+#include <algorithm>
 #include <thread>
 
 #include "cupti/records.h"
@@ -9,16 +10,26 @@ namespace {
 
 // A real GPU cannot outrun the worker as the workload can. Without this bound a memory
 // measurement would show the queue, not the client.
-constexpr size_t kMaxBacklog = 2;
+constexpr size_t kMaxBacklogBytes = 2 << 20;
 
 Layout layout_at(const void* record) {
     return layout_of(static_cast<const CUpti_Activity*>(record)->kind);
+}
+
+// A sample, since the real library reads none of it, and benchmarks would pay for more.
+bool looks_zeroed(const uint8_t* data, size_t bytes) {
+    for (size_t place = 0; place < bytes; place += 997) {
+        if (data[place] != 0) return false;
+    }
+    return true;
 }
 
 }  // namespace
 
 void Buffers::register_callbacks(CUpti_BuffersCallbackRequestFunc request,
                                  CUpti_BuffersCallbackCompleteFunc complete) {
+    std::lock_guard guard(lock_);
+    first_client_ = !registered();
     complete_ = complete;
     if (!request_.exchange(request)) std::thread([this] { work(); }).detach();
 }
@@ -31,13 +42,17 @@ void Buffers::call_client(Callback callback) {
     if (before) callback_cpu_time += read_clock(CLOCK_THREAD_CPUTIME_ID) - before;
 }
 
-Buffers::Buffer& Buffers::buffer_with_room(size_t size) {
+Buffers::Buffer& Buffers::buffer_with_room(size_t size, std::unique_lock<std::mutex>& guard) {
     pthread_t owner = per_thread ? pthread_self() : 0;
     for (Buffer& buffer : held_) {
         if (buffer.full || buffer.owner != owner) continue;
         if (buffer.used + size <= buffer.capacity) return buffer;
         buffer.full = true;
-        changed_.notify_all();
+        filled_.notify_one();
+    }
+    if (backlog() >= kMaxBacklogBytes) {
+        delivered_.wait(guard, [&] { return backlog() < kMaxBacklogBytes; });
+        return buffer_with_room(size, guard);
     }
     Buffer& buffer = held_.emplace_front();
     buffer.owner = owner;
@@ -46,22 +61,34 @@ Buffers::Buffer& Buffers::buffer_with_room(size_t size) {
     if (!buffer.data || buffer.capacity < size) violation("a buffer was refused");
     if (uintptr_t(buffer.data) % 8 != 0) violation("a buffer is not aligned to 8 bytes");
     if (max_records != 0) violation("maxNumRecords was not set to 0");
+    if (!client_zeroes) {
+        memset(buffer.data, 0, buffer.capacity);
+        bytes_zeroed_ += buffer.capacity;
+    } else if (first_client_ && !looks_zeroed(buffer.data, buffer.capacity)) {
+        violation("a buffer is not zeroed, though the client promised it");
+    }
+    requests_++;
+    bytes_out_ += buffer.capacity;
+    most_bytes_out_ = std::max(most_bytes_out_, bytes_out_);
     return buffer;
 }
 
 size_t Buffers::backlog() const {
-    size_t count = 0;
-    for (const Buffer& buffer : held_) count += buffer.full && buffer.complete_at <= now();
-    return count;
+    size_t bytes = 0;
+    for (const Buffer& buffer : held_) {
+        if (buffer.full && (buffer.complete_at == 0 || buffer.complete_at <= now())) bytes += buffer.capacity;
+    }
+    return bytes;
 }
 
 void Buffers::add(const void* record, size_t size, const Placement& placement) {
     size_t padded = (size + 7) / 8 * 8;
     std::unique_lock guard(lock_);
-    changed_.wait(guard, [&] { return backlog() < kMaxBacklog; });
-    Buffer& buffer = buffer_with_room(padded);
+    Buffer& buffer = buffer_with_room(padded, guard);
     memcpy(buffer.data + buffer.used, record, size);
-    if (layout_at(record).size != 0) {
+    if (Layout layout = layout_at(record); layout.size != 0) {
+        auto* times = reinterpret_cast<uint64_t*>(buffer.data + buffer.used + layout.times_at);
+        for (size_t index = 0; index < layout.time_count; index++) times[index] = stamp(times[index]);
         buffer.entries.push_back({uint32_t(buffer.used), uint32_t(padded), placement.complete_at});
     } else {
         buffer.full = true;
@@ -100,12 +127,13 @@ void Buffers::deliver(Which which) {
         for (auto next = held_.begin(); next != held_.end();) {
             auto buffer = next++;
             bool wanted = buffer->full || which == Which::Complete;
-            if (which == Which::All || (wanted && buffer->complete_at <= present)) {
+            if (!buffer->kept && (which == Which::All || (wanted && buffer->complete_at <= present))) {
+                bytes_out_ -= buffer->capacity;
                 due.splice(due.end(), held_, buffer);
             }
         }
     }
-    changed_.notify_all();
+    delivered_.notify_all();
     for (Buffer& buffer : due) {
         finish(buffer);
         call_client([&] { complete_.load()(nullptr, 0, buffer.data, buffer.capacity, buffer.used); });
@@ -122,12 +150,22 @@ void Buffers::lose_undelivered() {
     }
 }
 
+void Buffers::keep_current() {
+    std::unique_lock guard(lock_);
+    buffer_with_room(8, guard).kept = true;
+}
+
+void Buffers::print_use() {
+    std::lock_guard guard(lock_);
+    printf("buffers=%zu most_bytes_out=%zu bytes_zeroed=%zu\n", requests_, most_bytes_out_, bytes_zeroed_);
+    fflush(stdout);
+}
+
 void Buffers::work() {
     for (;;) {
         std::unique_lock guard(lock_);
         // The time-out notices a full buffer whose last kernel has finished meanwhile.
-        bool due = changed_.wait_for(guard, std::chrono::milliseconds(20),
-                                     [&] { return backlog() > 0; });
+        bool due = filled_.wait_for(guard, std::chrono::milliseconds(20), [&] { return backlog() > 0; });
         guard.unlock();
         if (due) deliver(Which::FullAndComplete);
     }

@@ -36,7 +36,14 @@ public:
     void add(const void* record, size_t size, const Placement& = {});
     void flush(bool forced);
     void lose_undelivered();
+    // The calling thread's buffer is never delivered, as if the thread were inside a call.
+    void keep_current();
+    // On the clock of the records. Another client's clock counts cycles from some moment.
+    uint64_t stamp(uint64_t time) const { return cycles_since ? (time - cycles_since) * 3 : time; }
+    void print_use();
 
+    std::atomic<uint64_t> cycles_since{0};
+    std::atomic<bool> client_zeroes{false};
     std::atomic<bool> per_thread{CUDA_VERSION >= 13000};
     std::atomic<bool> timing{false};
     std::atomic<uint64_t> callback_cpu_time{0};
@@ -51,7 +58,7 @@ private:
         uint8_t* data = nullptr;
         size_t capacity = 0, used = 0;
         pthread_t owner = 0;
-        bool full = false, keep_order = false;
+        bool full = false, keep_order = false, kept = false;
         uint64_t complete_at = 0;
         std::vector<Entry> entries;
         std::vector<std::shared_ptr<Names>> names;
@@ -61,7 +68,7 @@ private:
 
     template <typename Callback>
     void call_client(Callback);
-    Buffer& buffer_with_room(size_t size);
+    Buffer& buffer_with_room(size_t size, std::unique_lock<std::mutex>&);
     size_t backlog() const;
     void deliver(Which);
     void finish(Buffer&);
@@ -71,9 +78,11 @@ private:
     std::atomic<CUpti_BuffersCallbackCompleteFunc> complete_{nullptr};
     std::mutex delivery_lock_;  // taken before lock_
     std::mutex lock_;
-    std::condition_variable changed_;
+    std::condition_variable filled_, delivered_;
     std::list<Buffer> held_;  // newest first, which is also the order of delivery
     std::vector<uint8_t> scratch_;
+    bool first_client_ = true;
+    size_t requests_ = 0, bytes_zeroed_ = 0, bytes_out_ = 0, most_bytes_out_ = 0;
 };
 
 }  // namespace standin::cupti

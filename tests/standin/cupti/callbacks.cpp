@@ -90,7 +90,7 @@ void Recorder::enter(ApiCall& call) {
 }
 
 void Recorder::leave(ApiCall& call) {
-    if (!silenced.get(call.domain, call.id)) emit(api_record(call, now()));
+    if (!gone && !silenced.get(call.domain, call.id)) emit(api_record(call, now()));
     call_back(call, CUPTI_API_EXIT);
 }
 

@@ -54,6 +54,7 @@ struct CUpti_RangeProfiler_Object {
     Stage stage = Stage::Enabled;
     Data* data = nullptr;
     Data collected = {};
+    size_t passes = 0;
 };
 
 namespace {
@@ -65,6 +66,7 @@ struct State {
     bool initialised = false;
     std::set<Session*> sessions;
     int64_t faults = 0;
+    std::atomic<bool> saw_collective{false};
 };
 
 State& state() { return immortal<State>(); }
@@ -117,8 +119,7 @@ int take_hardware(uint32_t device) {
 }
 
 // Loaded late, so that no search for CUPTI finds it in the process.
-template <typename Params>
-CUptiResult forward(const char* call, Params* params) {
+void* real_cupti() {
     static void* const library = [] {
         std::string folder = text_knob("STANDIN_REAL_CUPTI", REAL_CUPTI_FOLDER);
         for (auto* name : {"/libnvperf_host.so", "/libnvperf_target.so"}) dlopen((folder + name).c_str(), RTLD_NOW);
@@ -126,7 +127,18 @@ CUptiResult forward(const char* call, Params* params) {
         if (!found) violation("the real CUPTI is needed: ", dlerror());
         return found;
     }();
-    return reinterpret_cast<CUptiResult (*)(Params*)>(dlsym(library, call))(params);
+    return library;
+}
+
+// Each call has its own type of parameters, so each is looked up once.
+template <typename Params>
+CUptiResult forward(const char* call, Params* params) {
+    static const auto function = reinterpret_cast<CUptiResult (*)(Params*)>(dlsym(real_cupti(), call));
+    return function(params);
+}
+
+bool is_collective(const char* name) {
+    return strstr(name, "nccl") || strstr(name, "userbuffers_") || strstr(name, "4dpsk2ep");
 }
 
 double value_of(const Range& range, const std::string& metric) {
@@ -141,10 +153,15 @@ double value_of(const Range& range, const std::string& metric) {
 
 bool profiler::replays(const Slot& slot, const Launch& launch) {
     Session* session = session_in(slot.stream->context);
+    if (is_collective(launch.name)) state().saw_collective = true;
     if (!session) return false;
     if (session->stage != Stage::Started) violation("a kernel is launched while a session is set up or read");
     if (launch.graph) violation("a graph is launched inside an auto range, where it would not run");
-    if (strstr(launch.name, "nccl")) violation("a collective is replayed, which would hang");
+    if (is_collective(launch.name)) violation("a collective is replayed, which would hang");
+    bool peers_write = state().saw_collective || immortal<cupti::Recorder>().driver->shares_memory();
+    if (peers_write && session->passes > 1 && !knob("STANDIN_PEERS_ARE_IDLE")) {
+        violation("a replay undoes what a peer has written");
+    }
     if (session->collected.ranges++ == 0) {
         snprintf(session->collected.first.name, sizeof(Range::name), "%s", launch.name);
         session->collected.first.duration = slot.end - slot.start;
@@ -245,8 +262,10 @@ CUptiResult cuptiRangeProfilerEnable(CUpti_RangeProfiler_Enable_Params* params) 
     BEGIN(pRangeProfilerObject);
     std::lock_guard guard(state().lock);
     require(state().initialised && params->ctx, __func__, " comes before cuptiProfilerInitialize");
+    require(!params->ctx->green, __func__, " is given a green context");
     require(!immortal<cupti::Recorder>().enabled[CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL], __func__, " while kernels are traced");
-    require(!immortal<cupti::Recorder>().driver->is_capturing(), __func__, " while a stream is captured");
+    const DriverLink* driver = immortal<cupti::Recorder>().driver;
+    require(!driver || !driver->is_capturing(), __func__, " while a stream is captured");
     for (Session* other : state().sessions) {
         require(other->context->device != params->ctx->device, __func__, " a second time on one device");
     }
@@ -282,6 +301,7 @@ CUptiResult cuptiRangeProfilerSetConfig(CUpti_RangeProfiler_SetConfig_Params* pa
     CUpti_Profiler_Host_GetNumOfPasses_Params passes{CUpti_Profiler_Host_GetNumOfPasses_Params_STRUCT_SIZE, nullptr, params->configSize,
                                                      const_cast<uint8_t*>(params->pConfig), 0};
     require(forward("cuptiProfilerHostGetNumOfPasses", &passes) == CUPTI_SUCCESS && passes.numOfPasses > 0, __func__, " has no config image");
+    session.passes = passes.numOfPasses;
     return CUPTI_SUCCESS;
 }
 

@@ -67,22 +67,24 @@ DeviceRecord device_record(int id) {
     record.maxRegistersPerBlock = gpu::kRegistersPerBlock;
     record.maxSharedMemoryPerBlock = gpu::kSharedPerBlock;
     record.maxThreadsPerBlock = gpu::kThreadsPerBlock;
-    record.computeCapabilityMajor = gpu::capability().major;
-    record.computeCapabilityMinor = gpu::capability().minor;
+    record.computeCapabilityMajor = gpu::capability(id).major;
+    record.computeCapabilityMinor = gpu::capability(id).minor;
     record.id = id;
     record.uuid = gpu::uuid(id);
-    record.name = gpu::name();
+    record.name = gpu::name(id);
     record.isCudaVisible = 1;
     record.isMigEnabled = 0;
     return record;
 }
 
-bool comes_from_the_gpu(CUpti_ActivityKind kind) {
-    return kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL || kind == CUPTI_ACTIVITY_KIND_MEMCPY ||
-           kind == CUPTI_ACTIVITY_KIND_MEMSET || kind == CUPTI_ACTIVITY_KIND_GRAPH_TRACE;
-}
-
 }  // namespace
+
+bool knows(int major, int minor) {
+    for (gpu::Capability known : std::initializer_list<gpu::Capability>{SUPPORTED_CAPABILITIES}) {
+        if (known.major == major && known.minor == minor) return true;
+    }
+    return false;
+}
 
 KernelRecord kernel_record(const Slot& slot, const Launch& launch) {
     auto record = on_gpu<KernelRecord>(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, slot);
@@ -108,9 +110,15 @@ KernelRecord kernel_record(const Slot& slot, const Launch& launch) {
     return record;
 }
 
-bool Recorder::records(CUpti_ActivityKind kind) const {
-    if (kind == CUPTI_ACTIVITY_KIND_MEMCPY2) kind = CUPTI_ACTIVITY_KIND_MEMCPY;
-    return enabled[kind] && !(blind && comes_from_the_gpu(kind));
+bool Recorder::knows_device(uint32_t device) {
+    static const std::vector<bool> known = [] {
+        std::vector<bool> each;
+        for (int id = 0; id < gpu::count(); id++) {
+            each.push_back(knows(gpu::capability(id).major, gpu::capability(id).minor));
+        }
+        return each;
+    }();
+    return known.at(device);
 }
 
 CUpti_ActivityAPI Recorder::api_record(const ApiCall& call, uint64_t end) const {
@@ -129,10 +137,23 @@ CUpti_ActivityAPI Recorder::api_record(const ApiCall& call, uint64_t end) const 
 }
 
 void Recorder::describe_devices() {
+    // A hidden GPU has no ordinal of its own. It comes at both ends, so that no order hides the clash.
+    DeviceRecord hidden = device_record(gpu::display_card());
+    hidden.id = hidden.isCudaVisible = 0;
+    if (gpu::has_display_card("hidden")) emit(hidden);
     for (int id = 0; id < gpu::count(); id++) emit(device_record(id));
+    if (gpu::has_display_card("hidden")) emit(hidden);
 }
 
 void Recorder::context_created(CUcontext context) {
+#if HAS_GREEN_CONTEXT_RECORDS
+    if (context->green) {
+        auto record = blank<GreenContextRecord>(CUPTI_ACTIVITY_KIND_GREEN_CONTEXT);
+        record.contextId = context->id;
+        record.deviceId = context->device;
+        return emit(record);
+    }
+#endif
     auto record = blank<ContextRecord>(CUPTI_ACTIVITY_KIND_CONTEXT);
     record.contextId = context->id;
     record.deviceId = context->device;
@@ -147,25 +168,31 @@ void Recorder::kernel(const Slot& slot, const Launch& launch) {
     if (!asked_for[CUPTI_ACTIVITY_KIND_MEMCPY] || !asked_for[CUPTI_ACTIVITY_KIND_MEMSET]) {
         violation("kernels are traced without MEMCPY and MEMSET");
     }
+    if (launch.graph != 0 && is_13_0_ga() && !pinned_buffers) {
+        violation("13.0 GA traces a graph without pinned buffers, which crashes a long run");
+    }
     if (launch.graph != 0 && enabled[CUPTI_ACTIVITY_KIND_GRAPH_TRACE]) return;
     Placement placement{slot.complete_at, names()};
     KernelRecord record = kernel_record(slot, launch);
     record.name = placement.names->intern(launch.name);
     record.gridId = ++last_grid_id_;
-    emit(record, placement);
+    emit_from_gpu(record, placement);
 }
 
-void Recorder::copy(const Slot& slot, Copy direction, uint64_t bytes) {
+void Recorder::copy(const Slot& slot, Copy direction, uint64_t bytes, [[maybe_unused]] uint64_t count) {
     profiler::forbid(slot.stream->context, "a copy would be undone");
     if (direction == Copy::PeerToPeer) {
         auto record = copy_record<MemcpyPtoPRecord>(CUPTI_ACTIVITY_KIND_MEMCPY2, slot, direction, bytes);
         record.srcDeviceId = record.deviceId;
         record.dstDeviceId = record.deviceId + 1;
-        emit(record, {slot.complete_at});
+        emit_from_gpu(record, {slot.complete_at});
     } else {
         auto record = copy_record<MemcpyRecord>(CUPTI_ACTIVITY_KIND_MEMCPY, slot, direction, bytes);
         record.runtimeCorrelationId = 0;
-        emit(record, {slot.complete_at});
+#if HAS_BATCHED_COPIES
+        record.copyCount = count;
+#endif
+        emit_from_gpu(record, {slot.complete_at});
     }
 }
 
@@ -177,23 +204,32 @@ void Recorder::fill(const Slot& slot, uint32_t value, uint64_t bytes) {
     record.flags = CUPTI_ACTIVITY_FLAG_MEMSET_ASYNC;
     record.memoryKind = CUPTI_ACTIVITY_MEMORY_KIND_DEVICE;
     record.graphNodeId = 0;
-    emit(record, {slot.complete_at});
+    emit_from_gpu(record, {slot.complete_at});
 }
 
 void Recorder::graph(const Slot& slot, uint32_t id) {
     auto record = on_gpu<GraphTraceRecord>(CUPTI_ACTIVITY_KIND_GRAPH_TRACE, slot);
     record.graphId = id;
-    emit(record, {slot.complete_at});
+    emit_from_gpu(record, {slot.complete_at});
 }
 
-void Recorder::synchronised(const Slot& slot) {
+void Recorder::internal_launch(const Slot& slot, uint64_t called_at) {
+    ApiCall call{CUPTI_CB_DOMAIN_DRIVER_API, 0xA5A5, nullptr, nullptr, nullptr, slot.correlation, called_at};
+    CUpti_ActivityAPI record = api_record(call, now());
+    record.kind = CUPTI_ACTIVITY_KIND_INTERNAL_LAUNCH_API;
+    emit(record);
+}
+
+void Recorder::synchronised(const Slot& slot, CUpti_ActivitySynchronizationType type) {
     auto record = blank<SynchronizationRecord>(CUPTI_ACTIVITY_KIND_SYNCHRONIZATION);
-    record.type = CUPTI_ACTIVITY_SYNCHRONIZATION_TYPE_CONTEXT_SYNCHRONIZE;
+    record.type = type;
     record.start = slot.start;
     record.end = slot.end;
     record.correlationId = slot.correlation;
     record.contextId = slot.stream->context->id;
     record.streamId = record.cudaEventId = uint32_t(CUPTI_SYNCHRONIZATION_INVALID_VALUE);
+    if (type == CUPTI_ACTIVITY_SYNCHRONIZATION_TYPE_STREAM_SYNCHRONIZE) record.streamId = slot.stream->id;
+    if (type == CUPTI_ACTIVITY_SYNCHRONIZATION_TYPE_EVENT_SYNCHRONIZE) record.cudaEventId = 1;
     emit(record);
 }
 

@@ -28,6 +28,7 @@ constexpr Layout layout_of(CUpti_ActivityKind kind) {
     switch (kind) {
         case CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL: return timed<KernelRecord>();
         case CUPTI_ACTIVITY_KIND_RUNTIME:
+        case CUPTI_ACTIVITY_KIND_INTERNAL_LAUNCH_API:
         case CUPTI_ACTIVITY_KIND_DRIVER: return timed<CUpti_ActivityAPI>();
         case CUPTI_ACTIVITY_KIND_MEMCPY: return timed<MemcpyRecord>();
         case CUPTI_ACTIVITY_KIND_MEMCPY2: return timed<MemcpyPtoPRecord>();
@@ -37,6 +38,9 @@ constexpr Layout layout_of(CUpti_ActivityKind kind) {
         case CUPTI_ACTIVITY_KIND_OVERHEAD: return timed<OverheadRecord>();
         case CUPTI_ACTIVITY_KIND_DEVICE: return untimed<DeviceRecord>();
         case CUPTI_ACTIVITY_KIND_CONTEXT: return untimed<ContextRecord>();
+#if HAS_GREEN_CONTEXT_RECORDS
+        case CUPTI_ACTIVITY_KIND_GREEN_CONTEXT: return untimed<GreenContextRecord>();
+#endif
         case CUPTI_ACTIVITY_KIND_ENVIRONMENT: return untimed<CUpti_ActivityEnvironment>();
         case CUPTI_ACTIVITY_KIND_MEMORY2:
             return {untimed<MemoryRecord>().size, offsetof(MemoryRecord, timestamp), 1};

@@ -40,10 +40,10 @@ CUresult answer(Value* out, Given value) {
 
 bool exists(CUdevice device) { return device >= 0 && device < gpu::count(); }
 
-CUresult attribute(int* out, CUdevice_attribute which) {
+CUresult attribute(int* out, CUdevice_attribute which, CUdevice device) {
     const std::map<CUdevice_attribute, int> values = {
-        {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, gpu::capability().major},
-        {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, gpu::capability().minor},
+        {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, gpu::capability(device).major},
+        {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, gpu::capability(device).minor},
         {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, gpu::kMultiprocessors},
         {CU_DEVICE_ATTRIBUTE_WARP_SIZE, gpu::kWarpSize},
         {CU_DEVICE_ATTRIBUTE_CLOCK_RATE, gpu::kClockKilohertz},
@@ -124,14 +124,14 @@ CUresult cuDeviceGetName(char* name, int length, CUdevice device) {
     return run({DRIVER_ID(cuDeviceGetName)}, Needs::Init, [&] {
         if (!exists(device)) return CUDA_ERROR_INVALID_DEVICE;
         if (!name || length <= 0) return CUDA_ERROR_INVALID_VALUE;
-        snprintf(name, length, "%s", gpu::name());
+        snprintf(name, length, "%s", gpu::name(device));
         return CUDA_SUCCESS;
     });
 }
 
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute which, CUdevice device) {
     return run({DRIVER_ID(cuDeviceGetAttribute)}, Needs::Init, [&] {
-        return exists(device) ? attribute(value, which) : CUDA_ERROR_INVALID_DEVICE;
+        return exists(device) ? attribute(value, which, device) : CUDA_ERROR_INVALID_DEVICE;
     });
 }
 
@@ -171,6 +171,7 @@ CUresult cuStreamIsCapturing(CUstream queue, CUstreamCaptureStatus* status) {
 CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
     return run({DRIVER_ID(cuDevicePrimaryCtxRetain)}, Needs::Init, [&] {
         if (!exists(device)) return CUDA_ERROR_INVALID_DEVICE;
+        if (device == knob("STANDIN_FULL_DEVICE", -1)) return CUDA_ERROR_OUT_OF_MEMORY;
         return answer(context, retain_primary_context(device));
     });
 }
@@ -218,6 +219,38 @@ CUresult cuCtxSynchronize() {
         return CUDA_SUCCESS;
     });
 }
+
+#if CUDA_VERSION >= 13000
+CUresult cuCtxSynchronize_v2(CUcontext) {
+    return run({DRIVER_ID(cuCtxSynchronize_v2)}, Needs::Context, [] {
+        synchronise();
+        return CUDA_SUCCESS;
+    });
+}
+#endif
+
+CUresult cuCtxGetDevice(CUdevice* device) {
+    return run({DRIVER_ID(cuCtxGetDevice)}, Needs::Context, [&] {
+        if (knob("STANDIN_DEVICE_LOOKUP_FAULTS") > 1) return CUDA_ERROR_CONTEXT_IS_DESTROYED;
+        return answer(device, current_context()->device);
+    });
+}
+
+CUresult cuStreamSynchronize(CUstream queue) {
+    return run({DRIVER_ID(cuStreamSynchronize)}, Needs::Context, [&] {
+        synchronise(queue ? queue : stream(0));
+        return CUDA_SUCCESS;
+    });
+}
+
+#if HAS_GREEN_CONTEXTS
+CUresult cuStreamGetGreenCtx(CUstream queue, CUgreenCtx* green) {
+    return run({DRIVER_ID(cuStreamGetGreenCtx)}, Needs::Context, [&] {
+        CUcontext context = queue && queue != CU_STREAM_PER_THREAD ? queue->context : current_context();
+        return answer(green, context->green ? reinterpret_cast<CUgreenCtx>(context) : nullptr);
+    });
+}
+#endif
 
 CUresult cuStreamCreate(CUstream* created, unsigned) {
     return run({DRIVER_ID(cuStreamCreate)}, Needs::Context,
@@ -303,3 +336,27 @@ CUresult cuProfilerStart() {
 CUresult cuProfilerStop() {
     return run({DRIVER_ID(cuProfilerStop)}, Needs::Context, [] { return CUDA_SUCCESS; });
 }
+
+#if CUDA_VERSION >= 12000
+// How NVIDIA's own bindings find every other call. The header turns a name into its newest revision.
+CUresult cuGetProcAddress_v2(const char* name, void** function, int version, cuuint64_t,
+                             CUdriverProcAddressQueryResult* status) {
+#define ENTRY(call) {#call, reinterpret_cast<void*>(&call)}
+    static const std::map<std::string, void*> functions = {
+        ENTRY(cuInit), ENTRY(cuDriverGetVersion), ENTRY(cuGetErrorName), ENTRY(cuGetProcAddress),
+        ENTRY(cuDeviceGet), ENTRY(cuDeviceGetCount), ENTRY(cuDeviceGetName), ENTRY(cuDeviceGetAttribute),
+        ENTRY(cuDeviceTotalMem), ENTRY(cuDevicePrimaryCtxRetain), ENTRY(cuDevicePrimaryCtxRelease),
+        ENTRY(cuDevicePrimaryCtxReset), ENTRY(cuCtxSetCurrent), ENTRY(cuCtxGetCurrent), ENTRY(cuCtxGetDevice),
+        ENTRY(cuCtxSynchronize), ENTRY(cuCtxDestroy), ENTRY(cuStreamCreate), ENTRY(cuStreamSynchronize),
+        ENTRY(cuStreamIsCapturing), ENTRY(cuModuleLoadData), ENTRY(cuModuleGetFunction),
+        ENTRY(cuFuncGetAttribute), ENTRY(cuMemAlloc), ENTRY(cuMemFree), ENTRY(cuMemcpyHtoD), ENTRY(cuMemcpyDtoH),
+        ENTRY(cuMemsetD32), ENTRY(cuLaunchKernel), ENTRY(cuProfilerStart), ENTRY(cuProfilerStop),
+    };
+    Call call(CUPTI_CB_DOMAIN_DRIVER_API, CUPTI_DRIVER_TRACE_CBID_cuGetProcAddress);
+    if (!name || !function || version <= 0) return call.returns(CUDA_ERROR_INVALID_VALUE);
+    auto found = functions.find(name);
+    *function = found == functions.end() ? nullptr : found->second;
+    if (status) *status = *function ? CU_GET_PROC_ADDRESS_SUCCESS : CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
+    return call.returns(CUDA_SUCCESS);
+}
+#endif

@@ -22,6 +22,7 @@ struct State {
     CUresult init_result = CUDA_ERROR_NOT_INITIALIZED;
     std::atomic<bool> init_done{false};
     std::atomic<bool> exiting{false};
+    std::atomic<bool> shares_memory{false};
     std::atomic<int> captures{0};
     std::atomic<Tracer*> tracer{nullptr};
     std::atomic<uint32_t> correlation{uint32_t(knob("STANDIN_FIRST_CORRELATION", 1))};
@@ -129,6 +130,8 @@ CUresult initialise() {
 
 bool initialised() { return state->init_done && state->init_result == CUDA_SUCCESS; }
 void mark_exit() { state->exiting = true; }
+void mark_memory_shared() { state->shares_memory = true; }
+void (*in_constructor)();
 Tracer* tracer() { return state->tracer; }
 
 CUcontext current_context() { return t_context && !t_context->destroyed ? t_context : nullptr; }
@@ -139,6 +142,15 @@ CUcontext primary_context(CUdevice device) {
     CUcontext& present = state->primary[device];
     if (present && !present->destroyed) return present;
     CUcontext created = present = new CUctx_st{++state->last_context_id, uint32_t(device)};
+    guard.unlock();
+    tell(&Tracer::context_created, created);
+    return created;
+}
+
+CUcontext green_context(CUdevice device) {
+    std::unique_lock guard(state->lock);
+    auto* created = new CUctx_st{++state->last_context_id, uint32_t(device)};
+    created->green = true;
     guard.unlock();
     tell(&Tracer::context_created, created);
     return created;
@@ -195,8 +207,8 @@ Slot schedule(CUstream queue, uint64_t duration, bool holds_its_buffer) {
     return {queue, t_correlation, start, queue->free_at, queue->held_until};
 }
 
-void copy(CUstream queue, Copy direction, uint64_t bytes) {
-    tell(&Tracer::copy, schedule(queue, transfer_time(bytes)), direction, bytes);
+void copy(CUstream queue, Copy direction, uint64_t bytes, uint64_t count) {
+    tell(&Tracer::copy, schedule(queue, transfer_time(bytes)), direction, bytes, count);
 }
 
 void fill(CUstream queue, uint32_t value, uint64_t bytes) {
@@ -211,7 +223,27 @@ void synchronise() {
         for (auto& [id, queue] : t_context->streams) idle_at = std::max(idle_at, queue.free_at);
     }
     sleep_for(idle_at - start);
-    tell(&Tracer::synchronised, on_host(start));
+    tell(&Tracer::synchronised, on_host(start), CUPTI_ACTIVITY_SYNCHRONIZATION_TYPE_CONTEXT_SYNCHRONIZE);
+}
+
+void synchronise(CUstream queue) {
+    uint64_t start = now();
+    sleep_for(schedule(queue, 0).end - start);
+    tell(&Tracer::synchronised, Slot{queue, t_correlation, start, now(), 0},
+         CUPTI_ACTIVITY_SYNCHRONIZATION_TYPE_STREAM_SYNCHRONIZE);
+}
+
+void query(CUstream queue, CUpti_ActivitySynchronizationType type) {
+    uint64_t start = now();
+    tell(&Tracer::synchronised, Slot{queue, t_correlation, start, now(), 0}, type);
+}
+
+void launch_internally(CUstream queue, const Launch& launch, uint64_t duration) {
+    uint64_t called_at = now();
+    Slot slot = schedule(queue, duration);
+    slot.correlation = next_correlation();
+    tell(&Tracer::kernel, slot, launch);
+    tell(&Tracer::internal_launch, slot, called_at);
 }
 
 CUdeviceptr allocate(uint64_t bytes) {
@@ -248,4 +280,5 @@ const standin::DriverLink standinDriverLink = {
     standin::driver::current_context,
     standin::driver::next_correlation,
     [] { return standin::driver::state->captures > 0; },
+    [] { return standin::driver::state->shares_memory.load(); },
 };

@@ -39,6 +39,9 @@ private:
 CUresult initialise();
 bool initialised();
 void mark_exit();
+void mark_memory_shared();
+// What the library of the op `in-constructor` runs.
+extern void (*in_constructor)();
 
 // Tells the attached CUPTI of an event, if there is one.
 Tracer* tracer();
@@ -50,6 +53,7 @@ void tell(Event event, Arguments&&... arguments) {
 CUcontext current_context();
 void set_current_context(CUcontext);
 CUcontext primary_context(CUdevice);
+CUcontext green_context(CUdevice);
 CUcontext retain_primary_context(CUdevice);
 bool release_primary_context(CUdevice);
 void destroy_context(CUcontext);
@@ -62,9 +66,14 @@ bool set_capturing(CUstream, bool);
 
 // Queues an operation behind the stream's earlier ones.
 Slot schedule(CUstream, uint64_t duration, bool holds_its_buffer = false);
-void copy(CUstream, Copy, uint64_t bytes);
+void copy(CUstream, Copy, uint64_t bytes, uint64_t count = 1);
 void fill(CUstream, uint32_t value, uint64_t bytes);
 void synchronise();
+void synchronise(CUstream);
+// A kernel that the driver launches outside any call.
+void launch_internally(CUstream, const Launch&, uint64_t duration);
+// Asks whether an event or a stream has finished, which leaves the record of a wait.
+void query(CUstream, CUpti_ActivitySynchronizationType);
 
 CUdeviceptr allocate(uint64_t bytes);
 bool release(CUdeviceptr);

@@ -21,7 +21,13 @@ constexpr uint32_t kFillValue = 0x5C;
 
 thread_local CUdevice t_device = 0;
 thread_local uint32_t t_stream = 0;
-thread_local std::vector<CUdeviceptr> t_allocations;
+thread_local CUcontext t_green = nullptr;
+
+// Leaked, since a thread-local with a destructor takes the loader's lock.
+std::vector<CUdeviceptr>& allocations() {
+    thread_local auto* const addresses = new std::vector<CUdeviceptr>;
+    return *addresses;
+}
 
 void check(CUresult result, const char* call) {
     const char* name = nullptr;
@@ -36,7 +42,7 @@ void check(CUresult result, const char* call) {
 CUstream ready_stream() {
     if (!driver::initialised()) CHECK(cuInit(0));
     if (t_device >= gpu::count()) check(CUDA_ERROR_INVALID_DEVICE, "device");
-    driver::set_current_context(driver::primary_context(t_device));
+    driver::set_current_context(t_green ? t_green : driver::primary_context(t_device));
     return driver::stream(t_stream);
 }
 
@@ -133,15 +139,15 @@ void graphs(const Op& op) {
 void allocate(const Op& op) {
     ready_stream();
     Call call(RUNTIME_ID(cudaMalloc_v3020));
-    CHECK(cuMemAlloc(&t_allocations.emplace_back(), op.number(1)));
+    CHECK(cuMemAlloc(&allocations().emplace_back(), op.number(1)));
 }
 
 void release(const Op& op) {
-    if (t_allocations.empty()) op.reject("nothing is allocated");
+    if (allocations().empty()) op.reject("nothing is allocated");
     ready_stream();
     Call call(RUNTIME_ID(cudaFree_v3020));
-    CHECK(cuMemFree(t_allocations.back()));
-    t_allocations.pop_back();
+    CHECK(cuMemFree(allocations().back()));
+    allocations().pop_back();
 }
 
 void chatter(const Op& op) {
@@ -150,7 +156,66 @@ void chatter(const Op& op) {
         Call call(RUNTIME_ID(cudaGetDevice_v3020));
         CUcontext context;
         CHECK(cuCtxGetCurrent(&context));
+#if CUDA_VERSION >= 12030
+        Call{DRIVER_ID(cuKernelGetAttribute)};
+        Call{DRIVER_ID(cuKernelGetName)};
+#endif
+#if CUDA_VERSION >= 13000
+        Call{DRIVER_ID(cuCtxGetDevice_v2)};
+#endif
     }
+}
+
+void queries(const Op& op) {
+    CUstream stream = ready_stream();
+    for (uint64_t left = op.number(1); left > 0; left--) {
+        {
+            Call outer(RUNTIME_ID(cudaEventQuery_v3020)), inner(DRIVER_ID(cuEventQuery));
+            driver::query(stream, CUPTI_ACTIVITY_SYNCHRONIZATION_TYPE_EVENT_SYNCHRONIZE);
+        }
+        Call call(DRIVER_ID(cuStreamQuery));
+        driver::query(stream, CUPTI_ACTIVITY_SYNCHRONIZATION_TYPE_STREAM_SYNCHRONIZE);
+    }
+}
+
+void driver_sync(const Op&) {
+    ready_stream();
+#if CUDA_VERSION >= 13000
+    CHECK(cuCtxSynchronize_v2(nullptr));
+#else
+    CHECK(cuCtxSynchronize());
+#endif
+}
+
+void batch_copy([[maybe_unused]] const Op& op) {
+#if HAS_BATCHED_COPIES
+    CUstream stream = ready_stream();
+    Call call(DRIVER_ID(cuMemcpyBatchAsync));
+    driver::copy(stream, Copy::HostToDevice, op.number(1) * op.number(2), op.number(2));
+#else
+    op.reject("this release has no batched copies");
+#endif
+}
+
+void internal_launch(const Op& op) {
+    driver::launch_internally(ready_stream(), shape_of(op.text(1).c_str()), kDefaultDuration);
+}
+
+void enter_green_context(const Op& op) {
+    if (!HAS_GREEN_CONTEXTS) op.reject("this release has no green contexts");
+    ready_stream();
+    t_green = driver::green_context(t_device);
+}
+
+// The runtime registers its handler before the driver loads a profiler, so it runs after the profiler's.
+void release_at_exit(const Op& op) {
+    if (driver::initialised()) op.reject("CUDA has already started");
+    atexit([] {
+        tell(&Tracer::shut_down);
+        cuDevicePrimaryCtxRelease(0);
+    });
+    ready_stream();
+    driver::retain_primary_context(0);
 }
 
 void reset(const Op& op) {
@@ -224,7 +289,14 @@ const std::vector<Action> kCudaActions = {
     {"alloc", allocate},
     {"free", release},
     {"chatter", chatter},
+    {"query", queries},
+    {"batch-copy", batch_copy},
+    {"internal-launch", internal_launch},
+    {"green", enter_green_context},
     {"reset", reset},
+    {"release-at-exit", release_at_exit},
+    {"driver-sync", driver_sync},
+    {"stream-sync", [](const Op&) { CHECK(cuStreamSynchronize(ready_stream())); }},
     {"sync", wrapped<RUNTIME_ID(cudaDeviceSynchronize_v3020), cuCtxSynchronize>},
     {"profiler-start", wrapped<RUNTIME_ID(cudaProfilerStart_v4000), cuProfilerStart>},
     {"profiler-stop", wrapped<RUNTIME_ID(cudaProfilerStop_v4000), cuProfilerStop>},
@@ -234,6 +306,9 @@ const std::vector<Action> kCudaActions = {
     {"foreign-record", fault<&Tracer::foreign_record>},
     {"reload", fault<&Tracer::reload_modules>},
     {"fatal", fault<&Tracer::fatal_error>},
+    {"steal-clock", fault<&Tracer::replace_clock>},
+    {"keep-buffer", fault<&Tracer::keep_buffer>},
+    {"buffer-use", fault<&Tracer::print_buffer_use>},
     {"replay", replay},
     {"bench", bench},
 };

@@ -4,6 +4,7 @@
 #include <sys/wait.h>
 
 #include <csignal>
+#include <filesystem>
 #include <thread>
 
 #include "driver/driver.h"
@@ -105,7 +106,7 @@ const std::vector<Action> kProcessActions = {
 };
 
 const Action& action_for(const Op& op) {
-    for (const auto* table : {&kProcessActions, &kCudaActions, &kLaunchActions, &kRivalActions}) {
+    for (const auto* table : {&kProcessActions, &kCudaActions, &kLaunchActions, &kRivalActions, &kSharingActions}) {
         for (const Action& action : *table) {
             if (op.name() == action.name) return action;
         }
@@ -114,7 +115,8 @@ const Action& action_for(const Op& op) {
 }
 
 bool opens_block(const Op& op) {
-    return op.name() == "fork" || op.name() == "threads" || op.name() == "repeat";
+    return op.name() == "fork" || op.name() == "threads" || op.name() == "repeat" ||
+           op.name() == "in-constructor";
 }
 
 Cursor matching_join(Cursor opener, Cursor end) {
@@ -140,7 +142,19 @@ void run_in_child(Cursor begin, Cursor end) {
     if (WIFEXITED(status) && WEXITSTATUS(status) == kViolationStatus) _exit(kViolationStatus);
 }
 
+void run_in_constructor(Cursor begin, Cursor end) {
+    static Cursor first, last;
+    first = begin;
+    last = end;
+    driver::in_constructor = [] { run(first, last); };
+    auto path = std::filesystem::read_symlink("/proc/self/exe").replace_filename("constructor.so");
+    void* library = dlopen(path.c_str(), RTLD_NOW);
+    if (!library) fail(kFailureStatus, dlerror());
+    dlclose(library);
+}
+
 void run_block(const Op& opener, Cursor begin, Cursor end) {
+    if (opener.name() == "in-constructor") return run_in_constructor(begin, end);
     if (opener.name() == "fork") return run_in_child(begin, end);
     std::vector<std::thread> threads;
     for (uint64_t left = opener.number(1); left > 0; left--) {

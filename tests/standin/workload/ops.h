@@ -36,7 +36,7 @@ struct Action {
     void (*run)(const Op&);
 };
 
-extern const std::vector<Action> kCudaActions, kLaunchActions, kRivalActions;
+extern const std::vector<Action> kCudaActions, kLaunchActions, kRivalActions, kSharingActions;
 
 // Like the runtime, starts CUDA and a context at first use.
 CUstream ready_stream();

@@ -1,1 +1,0 @@
-../../../../report/src/names.rs
