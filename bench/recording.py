@@ -73,6 +73,10 @@ def measure() -> Iterator[Figure]:
         "A CUPTI record, on the stand-in", f"{record:.0f} ns", "under 100 ns", record < 100
     )
 
+    threads = ["init", "threads,100", "kernel,k,20000,10", "join", "buffer-use"]
+    lent = profile(workload, *threads, env=env).value("most_bytes_out") / 1e6
+    yield Figure("Buffers lent to CUPTI, 100 threads", f"{lent:.1f} MB", "under 32 MB", lent < 32)
+
     for mode, what in [("distinct", "distinct names"), ("registered", "registered strings")]:
         words = (ranges_program(), mode, 1_000_000)
         added = (profile(*words).value("peak_kb") - run(*words).value("peak_kb")) / 1000

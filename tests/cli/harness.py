@@ -119,8 +119,10 @@ def built(source, *flags, release="13.0", name=None):
     includes = [TOOLS / f"{release}/include", TOOLS / f"cuda-{release}/include"]
     strict = ["-O1", "-Wall", "-Wextra", "-Werror", "-pthread"]
     include_flags = [word for folder in includes for word in ("-isystem", folder)]
-    run(*compiler, *strict, *include_flags, PROGRAMS / source, "-o", output, *flags, "-ldl")
-    return output
+    # Another test process may be running the last build.
+    draft = output.with_name(f"{output.name}.{os.getpid()}")
+    run(*compiler, *strict, *include_flags, PROGRAMS / source, "-o", draft, *flags, "-ldl")
+    return draft.replace(output)
 
 
 class Cuda:

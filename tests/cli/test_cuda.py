@@ -2,11 +2,25 @@
 
 import json
 import shutil
+import sqlite3
 import time
 from pathlib import Path
 
 import pytest
-from harness import ROOT, TOOLS, Cuda, built, profile, run, warplight
+from harness import (
+    PROGRAMS,
+    PYTHON,
+    ROOT,
+    TOOLS,
+    WARPLIGHT,
+    Cuda,
+    Report,
+    built,
+    contained,
+    profile,
+    run,
+    warplight,
+)
 
 RELEASES = ["11.8", "12.4", "12.9", "13.0", "13.5"]
 
@@ -83,7 +97,84 @@ def test_allocations_and_whole_graphs_come_only_on_request(cuda):
 @pytest.mark.parametrize(("release", "chatter"), [("12.4", 50), ("13.0", None)])
 def test_chatter_is_silenced_where_cupti_can(release, chatter):
     calls = Cuda(release).profile("chatter,50 kernel,k,1,1").counts("api_calls")
-    assert (calls.get("cudaGetDevice"), calls.get("cuCtxGetCurrent")) == (chatter, chatter)
+    quiet = ["cudaGetDevice", "cuCtxGetCurrent", "cuKernelGetAttribute", "cuKernelGetName"]
+    assert [calls.get(name) for name in quiet] == [chatter] * 4 and "cuCtxGetDevice_v2" not in calls
+
+
+def test_cupti_12_8_traces_no_synchronisation_since_that_would_stall_streams():
+    report = Cuda("12.8").profile("kernel,k,1,10 sync")
+    assert report.rows("syncs") == [] and report.counts("api_calls")["cudaDeviceSynchronize"] == 1
+    assert "the table `syncs` is empty" in report.stderr
+
+
+@pytest.mark.parametrize("release", ["12.8", "13.5"])
+def test_a_batch_of_copies_says_how_many_it_holds(release):
+    report = Cuda(release).profile("batch-copy,100,7 memcpy,h2d,64,1")
+    assert [pick(row, "bytes batch_size") for row in report.rows("memcpys")] == [
+        (700, 7),
+        (64, None),
+    ]
+    warplight("export", "-t", "sqlite", "run")
+    again = warplight("export", "-t", "sqlite", "-o", "again.sqlite", "run.sqlite")
+    counts = "select copyCount from CUPTI_ACTIVITY_KIND_MEMCPY order by start"
+    assert sqlite3.connect("again.sqlite").execute(counts).fetchall() == [(7,), (1,)], again.stderr
+
+
+def test_a_launch_outside_any_call_belongs_to_its_range(cuda):
+    report = cuda.profile("init push,step internal-launch,inner pop")
+    launch = "select a.name, k.name from {api_calls} a join {kernels} k using (correlation)"
+    assert report.sql(launch) == [("[Internal Launch]", "inner")]
+    assert "inner" in warplight("stats", "-r", "cuda_gpu_kern_sum", "--range", "step", "run").stdout
+
+
+def test_a_query_is_not_a_wait(cuda):
+    report = cuda.profile("stream-sync query,20000 stream-sync sync query,3")
+    assert report.counts("syncs") == {"Stream sync": 2, "Context sync": 1}
+    assert report.counts("api_calls")["cudaEventQuery"] == 20_003
+
+
+@pytest.mark.parametrize("release", ["13.0", "13.5"])
+def test_a_green_context_has_its_device(release):
+    report = Cuda(release).profile("device,1 green kernel,k,1,10 sync", devices=2)
+    assert report.sql("select device, context from {syncs}") == [(1, 2)]
+
+
+@pytest.mark.parametrize("card", ["visible", "hidden"])
+def test_a_display_card_that_cupti_does_not_know_is_no_problem(cuda, card):
+    listed = """mount -t tmpfs none /proc/driver; mkdir -p /proc/driver/nvidia/gpus/0
+        echo 'Model: Quadro P620' >/proc/driver/nvidia/gpus/0/information; exec "$@" """
+    words = ["profile", "-o", "run", cuda.workload, "kernel,k,1,10", "sleep,900", "die,_exit"]
+    report = Report("run", contained(listed, WARPLIGHT, *words, env=cuda.env(display_card=card)))
+    names = ["Stand-in GPU", "Quadro P620"] if card == "visible" else ["Stand-in GPU"]
+    assert [device["name"] for device in report.process["devices"]] == names
+    assert report.process["problems"] == []
+    assert report.process["complete_up_to_ns"] > report.rows("kernels")[0]["start_ns"]
+
+
+def test_a_gpu_that_cupti_does_not_know_is_named_once_it_is_used(cuda):
+    report = cuda.profile("kernel,k,1,10 device,1 kernel,unseen,1,10", display_card="visible")
+    assert report.counts("kernels") == {"k": 1}
+    assert "has dropped this GPU (Quadro P620" in report.stderr
+
+
+def test_nvidias_python_bindings_are_recorded_exactly_from_several_threads(cuda):
+    report = profile(PYTHON, PROGRAMS / "bindings.py", env=cuda.env())
+    assert report.counts("kernels") == {"scale": 4 * 250, "shift": 4 * 125}
+    assert "losses    none" in report.stderr and len(report.rows("memcpys")) == 2
+    by_thread = """select r.name, count(distinct k.stream), count(*) from {kernels} k
+        join {api_calls} a using (correlation) join {ranges} r on r.thread = a.thread
+        and a.start_ns between r.start_ns and r.start_ns + r.duration_ns group by 1 order by 1"""
+    assert report.sql(by_thread) == [(f"worker {number}", 1, 375) for number in range(4)]
+    assert "cuGetProcAddress" not in report.counts("api_calls")
+
+
+def test_the_closing_summary_folds_pytorchs_call_numbers(cuda):
+    calls = [f"aten::mm, seq = {number}, op_id = {number + 7}" for number in range(9)]
+    report = profile(
+        cuda.workload, *[op for name in calls for op in (f"push,{name}", "pop")], env=cuda.env()
+    )
+    (line,) = [line.split() for line in report.stderr.splitlines() if "aten::" in line]
+    assert (line[3], line[-1]) == ("9", "aten::mm")
 
 
 def test_many_threads_buffers_and_reloads_give_exact_counts(cuda, log_mode):
@@ -233,6 +324,22 @@ def test_cupti_is_chosen_by_name_then_loaded_then_environment_then_system(cuda):
     assert choice(f"preload,{loaded}") == loaded
     env["WARPLIGHT_CUPTI"] = "named/libcupti.so.13"
     assert choice() == named
+
+
+@pytest.mark.parametrize("way", ["folder", "link", "pyenv"])
+def test_cupti_is_found_in_the_environment_of_a_python3_on_path(cuda, way):
+    prefix = Path("pyenv/versions/3.12.1").resolve()
+    wheel = install(cuda.cupti, prefix / "lib/python3.12/site-packages/nvidia/cu13/lib")
+    folder = {"folder": prefix / "bin", "link": Path("bin"), "pyenv": Path("pyenv/shims")}[way]
+    for place in {prefix / "bin", folder}:
+        place.mkdir()
+    (prefix / "bin/python3").symlink_to(PYTHON.resolve())
+    if way == "link":
+        (folder / "python3").symlink_to(prefix / "bin/python3")
+    if way == "pyenv":
+        (folder / "python3").write_text("#!/bin/sh")
+    env = {"PATH": f"/nowhere:{folder.resolve()}"}
+    assert chosen(cuda.profile("kernel,k,1,1", env=env, cupti=False)) == wheel
 
 
 def test_the_folder_that_the_advice_installs_into_is_searched(cuda):

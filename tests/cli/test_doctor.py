@@ -45,11 +45,13 @@ def starts(trace):
     return {line.split()[0] for line in trace.read_text().splitlines() if " cuInit" in line}
 
 
-def test_a_healthy_machine_gives_no_cause_and_starts_the_driver_twice(cuda):
+def test_a_healthy_machine_gives_no_cause_and_tests_every_gpu_in_one_start(cuda):
     trace = Path("calls").resolve()
     visit = Visit(cuda, trace=trace, devices=4)
-    assert visit.causes == [] and len(starts(trace)) == 2
-    assert (visit.facts["test"]["launched"], visit.facts["test"]["recorded"]) == (2, 2)
+    assert visit.causes == [] and len(starts(trace)) == 3
+    assert (visit.facts["test"]["launched"], visit.facts["test"]["recorded"]) == (8, 8)
+    assert [gpu["recorded"] for gpu in visit.facts["test"]["gpus"]] == [2] * 4
+    assert "on each of the 4 GPUs" in visit.text and "one was read on GPU 0" in visit.text
     assert visit.facts["module"]["version"] == "580.142"
     assert visit.facts["nvml"]["driver_version"] == "580.95.05"
     assert visit.facts["nvml"]["gpus"] == [{"persistence": True, "mig": False, "vgpu": False}] * 4
@@ -57,6 +59,43 @@ def test_a_healthy_machine_gives_no_cause_and_starts_the_driver_twice(cuda):
     assert lines[0].startswith("Tracing yes") and lines[1].startswith("Counters yes")
     assert "user namespace yes" in lines and "3: Stand-in GPU, compute capability 9.0" in lines
     assert list(Path("tmp").iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("knobs", "expected", "evidence"),
+    [
+        ({"devices": 2, "full_device": 0}, "gpu-busy", "on GPU 0 (Stand-in GPU)"),
+        ({"display_card": "visible"}, "gpu-unsupported-by-tool", "Quadro P620"),
+        ({"gpu_skew_ns": -50_000_000}, "clock-mismatch", "a kernel lies"),
+        ({"gpu_skew_ns": 5_000_000_000}, "clock-mismatch", "a kernel lies"),
+        ({"pthread_ids": 1}, "thread-id-mismatch", "another thread"),
+    ],
+)
+def test_one_gpu_that_fails_and_records_that_do_not_line_up_are_named(
+    cuda, knobs, expected, evidence
+):
+    visit = Visit(cuda, **knobs)
+    (cause,) = visit.causes
+    assert cause["id"] == expected and evidence in cause["evidence"]
+    assert ("but not on GPU" in visit.text) == expected.startswith("gpu-")
+    assert visit.facts["counter_test"]["read"]
+
+
+@pytest.mark.parametrize(
+    ("code", "setup", "expected"),
+    [
+        (35, "", "counters-admin-only"),
+        (26, "", "perfmon-held-by-other"),
+        (35, "echo gvisor >version; mount --bind version /proc/version", "sandbox-blocks-ioctls"),
+    ],
+)
+def test_counters_are_promised_only_if_one_was_read(cuda, code, setup, expected):
+    visit = Visit(cuda, setup=setup, profiler_fault=f"cuptiRangeProfilerEnable:{code}")
+    assert visit.ids == [expected] and visit.text.splitlines()[1].split()[:2] == ["Counters", "no:"]
+
+
+def test_no_counter_is_tried_where_the_driver_would_refuse(cuda):
+    assert Visit(cuda, setup=RESTRICTED).facts["counter_test"] is None
 
 
 def test_status_e_is_doctor(cuda):

@@ -49,7 +49,8 @@ def test_live_log_2_has_what_was_recorded_in_it():
         warplight("env", "--finish", "-o", name)
     kept, window = Report("log"), Report("window")
     for table in ("ranges", "marks", "kernels", "memcpys", "api_calls", "syncs"):
-        assert kept.rows(table) == Report("report").rows(table) != []
+        then = Report("report").rows(table)
+        assert [{column: row[column] for column in then[0]} for row in kept.rows(table)] == then
     assert kept.counts("ranges") == {"job": 1, "request": 1, "old": 4527, "step": 3, "hang": 1}
     assert kept.counts("kernels") == {"saxpy(int, float, float*, float*)": 3}
     edges = "select name, cut, unfinished from {ranges} where cut or unfinished order by 1"

@@ -47,6 +47,7 @@ def test_every_set_resolves_and_schedules_on_every_chip(chip):
         row["Metric"]: row["Description"] != "absent on this chip" for row in rows if row["Set"]
     }
     absent = {name for name, present in ours.items() if not present and not ARITHMETIC.match(name)}
+    absent -= {name for name in absent if name.startswith("sm__ops_path_tensor_op_")}
     assert absent == CHIPS[chip]
 
     # Arithmetic is counted once: no tensor type is left out, and none is a part of another.
@@ -55,6 +56,17 @@ def test_every_set_resolves_and_schedules_on_every_chip(chip):
 
     counted = tensor_types(name for name, present in ours.items() if present)
     assert not [a for a in counted for b in counted if a != b and a.startswith(f"{b}_dst")]
+    # Each has one peak, which is a dense one wherever the chip can do sparse work.
+    peaks = [
+        name.split(".")[0]
+        for name, present in ours.items()
+        if present and "ops_path" in name and "peak" in name
+    ]
+    for kind in counted:
+        (peak,) = [
+            name for name in peaks if name.removesuffix("_sparsity_off").endswith(f"_src_{kind}")
+        ]
+        assert peak.endswith("_sparsity_off") or kind == "fp64" or chip == "TU104"
     others = tensor_types(row["Metric"] for row in rows if not row["Set"])
     assert {kind for kind in others if not kind.startswith((*counted, "int1", "int4"))} == set()
 

@@ -27,7 +27,7 @@ METRICS = {
     "fadd": "sm__sass_thread_inst_executed_op_fadd_pred_on.sum",
     "ffma_peak": f"sm__sass_thread_inst_executed_op_ffma_pred_on{RATE}",
     "half": "sm__ops_path_tensor_src_fp16.sum",
-    "half_peak": f"sm__ops_path_tensor_src_fp16{RATE}",
+    "half_peak": f"sm__ops_path_tensor_op_hgmma_src_fp16_sparsity_off{RATE}",
 }
 STREAMING = "compute=12 memory=88 dram=88 bytes=15e6"
 # Each runs for 5 µs. A name, blocks and threads, its counters, its verdicts, and words of their evidence.

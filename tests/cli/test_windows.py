@@ -48,8 +48,8 @@ def test_shutdown_waits_for_work_that_is_still_on_the_gpu(cuda):
 
 
 def test_a_window_that_one_process_opens_is_open_in_all(cuda):
-    other = f"{cuda.workload} push,out pop await,open {phase('other')} touch,done"
-    opener = f"{cuda.workload} profiler-start touch,open await,done profiler-stop"
+    other = f"{cuda.workload} push,out pop touch,before await,open {phase('other')} touch,done"
+    opener = f"{cuda.workload} await,before profiler-start touch,open await,done profiler-stop"
     script = f"{other} & {opener}; wait"
     report = profile(*API, "--capture-range-end=stop", "sh", "-c", script, env=cuda.env())
     assert (report.counts("kernels"), report.counts("ranges")) == ({"other": 3}, {"other": 1})

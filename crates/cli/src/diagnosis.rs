@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use warplight_analysis::text::{counted, duration, with_commas};
+use warplight_cupti::Version;
 use warplight_host::causes::{self, Cause};
 use warplight_host::facts::DriverFacts;
-use warplight_report::tables::{ApiCall, Graph, Kernel, Mark, Memcpy, Memset, Range};
+use warplight_report::tables::{ApiCall, Graph, Kernel, Mark, Memcpy, Memset, Range, Synchronization};
 use warplight_report::{Ending, Exit, Process, Report, Run, Scan};
 
 use crate::console;
@@ -179,6 +180,16 @@ pub fn losses(report: &Report) -> Vec<String> {
     lines
 }
 
+/// Set if a release of CUPTI could not be asked for all records.
+pub fn untraced(report: &Report) -> Option<&'static str> {
+    let versions = report.processes.iter().filter_map(|process| process.cuda.as_ref()?.cupti_version);
+    let is_affected = versions.map(Version).any(Version::sync_records_stall_streams);
+    (is_affected && has_gpu_work(report) && report.rows::<Synchronization>() == 0).then_some(
+        "CUPTI 12.8 can stall streams when it traces synchronisation, so the table `syncs` is empty and \
+         `analyze` sees no waits between streams",
+    )
+}
+
 fn fate(process: &Process) -> String {
     let how = match (process.ending, process.exit) {
         (Ending::Exited, _) => return "recording stopped early".into(),
@@ -236,6 +247,9 @@ fn who(processes: &[&Process]) -> String {
 pub fn warn_reader(report: &Report) {
     for line in harmless_endings(report).into_iter().chain(losses(report)).chain(crate::clocks::lines(report))
     {
+        console::say(format_args!("note: {line}"));
+    }
+    if let Some(line) = untraced(report) {
         console::say(format_args!("note: {line}"));
     }
     for cause in recorded_causes(report) {

@@ -14,7 +14,7 @@ use clap::builder::BoolishValueParser;
 use serde_json::Value;
 use warplight_analysis::text::counted;
 use warplight_host::placement;
-use warplight_log::{RAW_FOLDER, Settings, Trigger, variable};
+use warplight_log::{RAW_FOLDER, Settings, variable};
 use warplight_report::{Knowledge, folder};
 
 use crate::profile::{self, Lane, Output, Variables};
@@ -142,17 +142,7 @@ impl Standing {
     }
 
     pub fn settings(&self) -> Settings {
-        Settings {
-            report: self.report.clone(),
-            cuda: true,
-            nvtx: true,
-            whole_graphs: false,
-            allocations: false,
-            flush_interval: Duration::from_millis(Settings::DEFAULT_FLUSH_MS.into()),
-            windows: None,
-            trigger: Trigger::None,
-            cupti: None,
-        }
+        Settings::recording_all(self.report.clone())
     }
 }
 

@@ -3,7 +3,8 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use warplight_log::format::MAX_TEXT;
+/// A name that demangles to more than this stays mangled.
+const MAX_DEMANGLED_BYTES: usize = 256 << 10;
 
 /// A C++ name, or `mangled` itself if it is none.
 pub fn demangle(mangled: &str) -> String {
@@ -12,7 +13,7 @@ pub fn demangle(mangled: &str) -> String {
     impl fmt::Write for Bounded {
         fn write_str(&mut self, text: &str) -> fmt::Result {
             self.0.push_str(text);
-            if self.0.len() > 4 * MAX_TEXT { Err(fmt::Error) } else { Ok(()) }
+            if self.0.len() > MAX_DEMANGLED_BYTES { Err(fmt::Error) } else { Ok(()) }
         }
     }
     let attempt = || {

@@ -21,6 +21,8 @@ pub mod outcome {
     pub const CAPTURED: &str = "captured";
     pub const NCCL: &str = "nccl";
     pub const MULTI_DEVICE: &str = "multi-device";
+    pub const GREEN_CONTEXT: &str = "green-context";
+    pub const GPU_BUSY: &str = "gpu-busy";
 }
 
 /// Why counters were not read, by the causes' ids in the catalogue.
@@ -32,6 +34,7 @@ pub mod cause {
     pub const CUPTI_TOO_OLD: &str = "cupti-too-old-for-counters";
     pub const UNSUPPORTED: &str = "counters-unsupported";
     pub const FAILED: &str = "counters-failed";
+    pub const REPLAY_UNSAFE: &str = "replay-unsafe";
     pub const QUEUE_TIMEOUT: &str = "queue-timeout";
     pub const QUEUE_UNSHARED: &str = "queue-not-shared";
 }

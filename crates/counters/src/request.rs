@@ -1,5 +1,6 @@
 //! What to collect, and its form as a variable.
 
+use std::collections::HashSet;
 use std::fmt::{Display, Write};
 use std::time::Duration;
 
@@ -27,6 +28,8 @@ pub struct Request {
     /// Only between `cudaProfilerStart` and `Stop`.
     pub wait_for_start: bool,
     pub queue_timeout: Option<Duration>,
+    /// Replay even where that could undo what another GPU or process writes.
+    pub always_replay: bool,
 }
 
 /// How far one process has come through a request's skips and count.
@@ -39,18 +42,30 @@ pub struct Tally {
 impl Request {
     /// The hardware metrics, each as its names on different chips. The duration comes first.
     pub fn wanted(&self) -> Vec<Vec<&str>> {
+        self.wanted_in_groups().concat()
+    }
+
+    /// The same in groups, each of which is of no use in part.
+    pub fn wanted_in_groups(&self) -> Vec<Vec<Vec<&str>>> {
         let sources = self.metrics.iter().filter_map(|name| sets::source_of(name));
-        let sections = self.sections.iter().copied().chain(sources);
-        let in_sections = sections.flat_map(|section| section.metrics).map(|metric| metric.names);
-        let named = self.metrics.iter().map(String::as_str).filter(|name| sets::computed(name).is_none());
-        let mut wanted: Vec<Vec<&str>> = vec![vec![sets::DURATION]];
-        for names in in_sections.chain(named) {
-            let names: Vec<&str> = names.split('|').collect();
-            if wanted.iter().all(|known| !known.contains(&names[0])) {
-                wanted.push(names);
+        let mut groups: Vec<Vec<&str>> = vec![vec![sets::DURATION]];
+        let named = self.metrics.iter().filter(|name| sets::computed(name).is_none());
+        for section in self.sections.iter().copied().chain(sources) {
+            let metrics = section.metrics.iter().map(|metric| metric.names);
+            if section.is_indivisible() {
+                groups.push(metrics.collect());
+            } else {
+                groups.extend(metrics.map(|names| vec![names]));
             }
         }
-        wanted
+        groups.extend(named.map(|name| vec![name.as_str()]));
+
+        let mut seen = HashSet::new();
+        for group in &mut groups {
+            group.retain(|names| seen.insert(*names));
+        }
+        groups.retain(|group| !group.is_empty());
+        groups.iter().map(|group| group.iter().map(|names| names.split('|').collect()).collect()).collect()
     }
 
     pub fn matches_name(&self, function: &str, demangled: &str, mangled: &str) -> bool {
@@ -84,6 +99,7 @@ impl Request {
         put("before", &self.skip_before_match);
         put("skip", &self.skip);
         put("wait", &self.wait_for_start);
+        put("replay", &self.always_replay);
         text
     }
 
@@ -112,6 +128,7 @@ impl Request {
                 "before" => request.skip_before_match = value.parse().ok()?,
                 "skip" => request.skip = value.parse().ok()?,
                 "wait" => request.wait_for_start = value.parse().ok()?,
+                "replay" => request.always_replay = value.parse().ok()?,
                 _ => return None,
             }
         }
@@ -125,6 +142,13 @@ impl Tally {
         self.launches += 1;
         let done = request.count.is_some_and(|count| self.matches.saturating_sub(request.skip) >= count);
         self.launches > request.skip_before_match && !done
+    }
+
+    /// Counts an admitted launch that matches, if it is among those to skip, and says whether it is.
+    pub fn skips(&mut self, request: &Request) -> bool {
+        let is_skipped = self.matches < request.skip;
+        self.matches += u64::from(is_skipped);
+        is_skipped
     }
 
     /// Counts an admitted launch that matches, and gives its number if it is selected.
@@ -146,6 +170,7 @@ mod tests {
             name_base: NameBase::Mangled,
             inside: vec![RangeFilter::new("d@a/b/").unwrap()],
             count: Some(3),
+            always_replay: true,
             devices: vec![0, 2],
             queue_timeout: Some(Duration::from_millis(1500)),
             ..Request::default()

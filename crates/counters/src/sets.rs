@@ -50,9 +50,11 @@ macro_rules! stall {
         }
     };
 }
-/// The inputs of a roofline: each count of arithmetic, and the peaks.
+/// The inputs of a roofline: each count of arithmetic, and the peaks. A tensor type has its names on
+/// different chips, and then those of the units that could give its dense peak, fastest first. The
+/// type's own peak counts sparse work at twice the rate, so it serves only where a chip has no other.
 macro_rules! arithmetic {
-    ($($scalar:literal)*; $($peak:literal)*; $($first:literal $(| $other:literal)*),*) => {
+    ($($scalar:literal)*; $($peak:literal)*; $($first:literal $(| $other:literal)* => [$($dense:literal),*]),*) => {
         &[
             Metric { names: "dram__bytes.sum.peak_sustained_elapsed.per_second", label: "Peak DRAM Bandwidth" },
             Metric { names: DRAM_BYTES, label: "" },
@@ -67,6 +69,7 @@ macro_rules! arithmetic {
             },
             Metric {
                 names: concat!(
+                    $("sm__ops_path_tensor_", $dense, "_sparsity_off.sum.peak_sustained_elapsed.per_second|",)*
                     "sm__ops_path_tensor_src_", $first, ".sum.peak_sustained_elapsed.per_second"
                     $(, "|sm__ops_path_tensor_src_", $other, ".sum.peak_sustained_elapsed.per_second")*
                 ),
@@ -197,9 +200,21 @@ pub const SECTIONS: &[Section] = &[
         metrics: arithmetic!(
             "fadd" "fmul" "ffma" "fadd2" "fmul2" "ffma2" "dadd" "dmul" "dfma" "hadd" "hmul" "hfma";
             "ffma" "dfma" "hfma";
-            "fp16_dst_fp32" | "fp16_bf16_tf32_dst_fp32" | "fp16", "fp16_dst_fp16", "bf16_dst_fp32", "tf32_dst_fp32",
-            "fp64", "int8", "fp8_dst_fp32" | "fp4_fp6_fp8_dst_fp32" | "fp8", "fp8_dst_fp16" | "fp4_fp6_fp8_dst_fp16",
-            "fp4_dst_fp32", "fp4_fp6_dst_fp32", "fp4_fp6_dst_fp16"
+            "fp16_dst_fp32" | "fp16_bf16_tf32_dst_fp32" | "fp16" =>
+                ["op_hgmma_src_fp16", "op_utchmma_src_fp16_dst_fp32", "op_hmma_src_fp16_dst_fp32", "src_fp16_dst_fp32"],
+            "fp16_dst_fp16" => ["op_utchmma_src_fp16_dst_fp16", "op_hmma_src_fp16_dst_fp16", "src_fp16_dst_fp16"],
+            "bf16_dst_fp32" =>
+                ["op_hgmma_src_bf16_dst_fp32", "op_utchmma_src_bf16_dst_fp32", "op_hmma_src_bf16_dst_fp32", "src_bf16_dst_fp32"],
+            "tf32_dst_fp32" =>
+                ["op_hgmma_src_tf32_dst_fp32", "op_utchmma_src_tf32_dst_fp32", "op_hmma_src_tf32_dst_fp32", "src_tf32_dst_fp32"],
+            "fp64" => [],
+            "int8" => ["op_igmma_src_int8", "op_utcimma_src_int8", "op_imma_src_int8", "src_int8"],
+            "fp8_dst_fp32" | "fp4_fp6_fp8_dst_fp32" | "fp8" =>
+                ["op_utcqmma_src_fp4_fp6_fp8_dst_fp32", "src_fp8_dst_fp32", "src_fp8"],
+            "fp8_dst_fp16" | "fp4_fp6_fp8_dst_fp16" => ["op_utcqmma_src_fp4_fp6_fp8_dst_fp16", "src_fp8_dst_fp16"],
+            "fp4_dst_fp32" => ["op_utcomma_src_fp4_dst_fp32", "src_fp4_dst_fp32"],
+            "fp4_fp6_dst_fp32" => ["src_fp4_fp6_dst_fp32"],
+            "fp4_fp6_dst_fp16" => ["src_fp4_fp6_dst_fp16"]
         ),
     },
     Section {
@@ -283,6 +298,13 @@ pub const DERIVED: &[Computed] = computed! {
         "flops" "FLOP" "Operations", "flops_per_second" "FLOP/second" "Operations Per Second",
         "flops_of_peak" "percent" "Arithmetic Throughput", "arithmetic_intensity" "FLOP/byte" "Arithmetic Intensity";
 };
+
+impl Section {
+    /// Whether a part of it would mislead, because its metrics are added up or ranked.
+    pub fn is_indivisible(&self) -> bool {
+        ["roofline", "stalls"].contains(&self.id)
+    }
+}
 
 impl Set {
     pub const ALL: [Self; 3] = [Self::Basic, Self::Detailed, Self::Full];

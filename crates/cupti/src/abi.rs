@@ -31,12 +31,14 @@ pub enum Claim {
         value: u32,
         since_version: u32,
     },
-    /// `record` names the newest struct of that name, whatever number it ends in.
+    /// `record` names the newest struct of that name, whatever number it ends in. Releases before
+    /// `since_version` lack the field.
     Field {
         record: &'static str,
         member: &'static str,
         offset: usize,
         size: usize,
+        since_version: u32,
     },
 }
 
@@ -46,7 +48,7 @@ macro_rules! declare {
             $($constant:ident = $value:literal: $suffix:literal $(since $since:literal)?),* $(,)?
         })*
         $(record $module:ident $record:literal {
-            $($field:ident: $type:ty = $offset:literal: $member:literal),* $(,)?
+            $($field:ident: $type:ty = $offset:literal: $member:literal $(since $first:literal)?),* $(,)?
         })*
     ) => {
         $(pub mod $group { $(pub const $constant: u32 = $value;)* })*
@@ -58,7 +60,10 @@ macro_rules! declare {
             $($(Claim::Constant {
                 name: concat!($prefix, $suffix), value: $value, since_version: 0 $(+ $since)?,
             },)*)*
-            $($(Claim::Field { record: $record, member: $member, offset: $offset, size: size_of::<$type>() },)*)*
+            $($(Claim::Field {
+                record: $record, member: $member, offset: $offset, size: size_of::<$type>(),
+                since_version: 0 $(+ $first)?,
+            },)*)*
         ];
     };
 }
@@ -70,6 +75,8 @@ declare! {
         MAX_LIMIT_REACHED = 12: "MAX_LIMIT_REACHED",
         NOT_INITIALIZED = 15: "NOT_INITIALIZED",
         HARDWARE_BUSY = 26: "HARDWARE_BUSY",
+        NOT_SUPPORTED = 27: "NOT_SUPPORTED",
+        UNKNOWN = 999: "UNKNOWN",
         VIRTUALIZED = 33: "VIRTUALIZED_DEVICE_NOT_SUPPORTED",
         VIRTUALIZED_PRIVILEGES = 40: "VIRTUALIZED_DEVICE_INSUFFICIENT_PRIVILEGES",
         CONFIDENTIAL = 41: "CONFIDENTIAL_COMPUTING_NOT_SUPPORTED",
@@ -89,9 +96,16 @@ declare! {
         OVERHEAD = 17: "OVERHEAD",
         MEMCPY2 = 22: "MEMCPY2",
         SYNCHRONIZATION = 38: "SYNCHRONIZATION",
+        INTERNAL_LAUNCH = 48: "INTERNAL_LAUNCH_API",
         MEMORY2 = 49: "MEMORY2",
         GRAPH_TRACE = 51: "GRAPH_TRACE",
+        GREEN_CONTEXT = 59: "GREEN_CONTEXT" since 130200,
     }
+    constants activity_attribute "CUPTI_ACTIVITY_ATTR_" {
+        ZEROED_BUFFERS = 5: "ZEROED_OUT_ACTIVITY_BUFFER",
+        PINNED_BUFFERS = 8: "MEM_ALLOCATION_TYPE_HOST_PINNED",
+    }
+    constants location "CU_MEM_LOCATION_TYPE_" { DEVICE = 1: "DEVICE" }
     constants setting "CUPTI_" {
         SYSTEM_THREAD_IDS = 1: "ACTIVITY_THREAD_ID_TYPE_SYSTEM",
         FORCED_FLUSH = 1: "ACTIVITY_FLAG_FLUSH_FORCED",
@@ -104,6 +118,7 @@ declare! {
         STATE = 6: "STATE" since 20,
     }
     constants event "CUPTI_CBID_" {
+        CONTEXT_CREATED = 1: "RESOURCE_CONTEXT_CREATED",
         CUINIT_FINISHED = 5: "RESOURCE_CU_INIT_FINISHED",
         FATAL_ERROR = 1: "STATE_FATAL_ERROR" since 20,
     }
@@ -119,10 +134,17 @@ declare! {
         PRIMARY_CTX_RELEASE = 387: "cuDevicePrimaryCtxRelease",
         PRIMARY_CTX_RESET = 389: "cuDevicePrimaryCtxReset",
         PRIMARY_CTX_GET_STATE = 392: "cuDevicePrimaryCtxGetState",
+        STREAM_SYNCHRONIZE_PTSZ = 440: "cuStreamSynchronize_ptsz",
         PRIMARY_CTX_RELEASE_V2 = 544: "cuDevicePrimaryCtxRelease_v2",
         PRIMARY_CTX_RESET_V2 = 545: "cuDevicePrimaryCtxReset_v2",
+        MEM_SET_ACCESS = 553: "cuMemSetAccess",
+        MEM_POOL_SET_ACCESS = 605: "cuMemPoolSetAccess",
         GET_PROC_ADDRESS = 626: "cuGetProcAddress",
         GET_PROC_ADDRESS_V2 = 677: "cuGetProcAddress_v2" since 20,
+        KERNEL_GET_ATTRIBUTE = 686: "cuKernelGetAttribute" since 20,
+        KERNEL_GET_NAME = 719: "cuKernelGetName" since 21,
+        CTX_GET_DEVICE_V2 = 795: "cuCtxGetDevice_v2" since 130000,
+        CTX_SYNCHRONIZE_V2 = 800: "cuCtxSynchronize_v2" since 130000,
     }
     constants launch_call "CUPTI_DRIVER_TRACE_CBID_" {
         LEGACY = 115: "cuLaunch",
@@ -182,6 +204,10 @@ declare! {
         CONTEXT_ID: u32 = 48: "contextUid",
         CORRELATION: u32 = 64: "correlationId",
     }
+    record resource "CUpti_ResourceData" { CONTEXT: usize = 0: "context" }
+    record set_access "cuMemSetAccess_params" { GRANTS: usize = 16: "desc", COUNT: usize = 24: "count" }
+    record pool_set_access "cuMemPoolSetAccess_params" { GRANTS: usize = 8: "map", COUNT: usize = 16: "count" }
+    record grant "CUmemAccessDesc" { LOCATION: [u32; 2] = 0: "location", FLAGS: u32 = 8: "flags" }
     record launch "cuLaunchKernel_params" {
         FUNCTION: usize = 0: "f",
         GRID_X: u32 = 8: "gridDimX",
@@ -249,6 +275,7 @@ declare! {
         CORRELATION: u32 = 44: "correlationId",
         GRAPH_NODE: u64 = 64: "graphNodeId",
         GRAPH: u32 = 72: "graphId",
+        COUNT: u64 = 88: "copyCount" since 25,
     }
     record peer_memcpy "CUpti_ActivityMemcpyPtoP" {
         COPY_KIND: u8 = 4: "copyKind",
@@ -322,6 +349,10 @@ declare! {
         END: i64 = 32: "end",
     }
     record context "CUpti_ActivityContext" { CONTEXT: u32 = 4: "contextId", DEVICE: u32 = 8: "deviceId" }
+    record green_context "CUpti_ActivityGreenContext" {
+        CONTEXT: u32 = 4: "contextId" since 130200,
+        DEVICE: u32 = 12: "deviceId" since 130200,
+    }
     record device "CUpti_ActivityDevice" {
         BANDWIDTH: u64 = 8: "globalMemoryBandwidth",
         MEMORY: u64 = 16: "globalMemorySize",
@@ -341,5 +372,6 @@ declare! {
         ID: u32 = 112: "id",
         UUID: [u8; 16] = 120: "uuid",
         NAME: Name = 136: "name",
+        VISIBLE: u8 = 144: "isCudaVisible",
     }
 }

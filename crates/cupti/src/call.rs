@@ -4,11 +4,20 @@
 use std::ffi::{CStr, c_void};
 use std::marker::PhantomData;
 
-use crate::abi::{self, Field, launch_call, setting};
+use crate::abi::{self, Field, driver_call, launch_call, setting};
 
 /// A `CUcontext` that a callback gave. It is live until that call has returned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Context(pub(crate) usize);
+
+impl Context {
+    /// # Safety
+    /// `data` must be what CUPTI passed for a callback about a context.
+    pub unsafe fn of_resource(data: *const c_void) -> Self {
+        // SAFETY: the caller vouches for it.
+        Self(unsafe { read(data as usize, abi::resource::CONTEXT) })
+    }
+}
 
 /// The data of a driver API callback.
 #[derive(Clone, Copy)]
@@ -46,6 +55,8 @@ pub const LAUNCHES: [u32; 9] = [
 ];
 /// `CU_STREAM_PER_THREAD`, which is what no stream means to a `_ptsz` call.
 const PER_THREAD_STREAM: usize = 2;
+/// The size of a `CUmemAccessDesc`.
+const GRANT_BYTES: usize = 12;
 
 /// # Safety
 /// `base` must be the address of a struct that has the field.
@@ -88,6 +99,27 @@ impl<'a> Call<'a> {
         let address = self.get(abi::callback::RESULT);
         // SAFETY: at a driver call's exit, this points to its result.
         if address == 0 || self.is_entering() { 0 } else { unsafe { (address as *const u32).read() } }
+    }
+
+    /// Whether this call sets the access to some memory, and opens it to anything but the GPU `own`.
+    pub fn grants_access_beyond(self, own: Option<u32>) -> bool {
+        let (grants, count) = match self.id {
+            driver_call::MEM_SET_ACCESS => (abi::set_access::GRANTS, abi::set_access::COUNT),
+            driver_call::MEM_POOL_SET_ACCESS => (abi::pool_set_access::GRANTS, abi::pool_set_access::COUNT),
+            _ => return false,
+        };
+        let params = self.get(abi::callback::PARAMS);
+        // SAFETY: these are that call's parameters, and the driver is about to read the same array.
+        unsafe {
+            if params == 0 || read(params, grants) == 0 {
+                return false;
+            }
+            (0..read(params, count)).any(|index| {
+                let grant = read(params, grants) + index * GRANT_BYTES;
+                let [kind, id] = read(grant, abi::grant::LOCATION);
+                read(grant, abi::grant::FLAGS) != 0 && (kind != abi::location::DEVICE || Some(id) != own)
+            })
+        }
     }
 
     /// `None` for any other call, and for arguments that the driver is about to refuse.

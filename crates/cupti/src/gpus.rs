@@ -26,8 +26,9 @@ const MODELS: [(&[&str], Capability); 9] = [
 ];
 
 impl Gpu {
-    /// The machine's GPUs whose capability matters for the choice of CUPTI. Inside `cuInit` the
-    /// driver cannot be asked, and NVML could be as slow as `cuInit` itself, so this goes by name.
+    /// The machine's GPUs whose capability matters for the choice of CUPTI, hidden and unused ones
+    /// included. Inside `cuInit` the driver cannot be asked, and NVML could be as slow as `cuInit`
+    /// itself, so this goes by name.
     pub fn listed_by_kernel() -> Vec<Self> {
         let folders = fs::read_dir("/proc/driver/nvidia/gpus").into_iter().flatten().flatten();
         let files = folders.filter_map(|folder| fs::read_to_string(folder.path().join("information")).ok());

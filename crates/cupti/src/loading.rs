@@ -7,7 +7,28 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
+use libloading::AsSymbolName;
 use libloading::os::unix::{Library, RTLD_LAZY, RTLD_LOCAL};
+
+/// Declares a library's functions, each of which returns a status. They are all looked up when the
+/// library is opened, because a look-up takes the loader's lock. In a callback, that would deadlock
+/// with a library constructor that is waiting for the callback.
+macro_rules! functions {
+    ($($name:ident($($argument:ty),*);)*) => {
+        #[allow(non_snake_case, reason = "they are C's names")]
+        pub(crate) struct Functions {
+            $(pub $name: Option<unsafe extern "C" fn($($argument),*) -> u32>,)*
+        }
+
+        impl Functions {
+            fn resolve(library: crate::loading::Loaded) -> Self {
+                // SAFETY: each field's type is its function's C signature.
+                unsafe { Self { $($name: library.function(stringify!($name)),)* } }
+            }
+        }
+    };
+}
+pub(crate) use functions;
 
 /// A library that is never closed: CUPTI and the driver leave threads and exit handlers behind.
 #[derive(Clone, Copy)]
@@ -37,7 +58,7 @@ impl Loaded {
 
     /// # Safety
     /// `F` must be the function's type.
-    pub unsafe fn function<F: Copy>(self, name: &CStr) -> Option<F> {
+    pub unsafe fn function<F: Copy>(self, name: impl AsSymbolName) -> Option<F> {
         // SAFETY: the caller vouches for the type, and the library outlives the copy.
         unsafe { self.0.get::<F>(name).ok().map(|symbol| *symbol) }
     }

@@ -52,7 +52,7 @@ pub fn candidates() -> impl Iterator<Item = Candidate> {
     // A mapped file that has since been replaced on disk still answers to its soname.
     let by_soname = SONAMES.iter().filter(|name| Loaded::existing(name).is_some()).map(PathBuf::from);
     let folders = std::iter::once_with(move || application_folders(&mapped));
-    let folders = folders.chain(std::iter::once_with(system_folders)).flatten();
+    let folders = folders.chain([python_folders, system_folders].into_iter().map(|list| list())).flatten();
     let on_disk = folders
         .flat_map(|folder| SONAMES.iter().map(move |name| folder.join(name)).filter(|path| path.exists()));
     let mut seen = Vec::new();
@@ -97,11 +97,7 @@ fn application_folders(mapped: &[PathBuf]) -> Vec<PathBuf> {
     sites.dedup();
     sites.extend(paths("PYTHONPATH"));
     let shared = paths("HOME").into_iter().map(|home| home.join(".local")).chain(["/usr/local".into()]);
-    for prefix in prefixes.iter().cloned().chain(shared) {
-        for python in children(&prefix.join("lib"), "python") {
-            sites.extend(["site-packages", "dist-packages"].map(|name| python.join(name)));
-        }
-    }
+    sites.extend(prefixes.iter().cloned().chain(shared).flat_map(|prefix| python_sites(&prefix)));
 
     let runtimes = mapped.iter().filter(|file| starts_with(file, "libcudart"));
     let beside_runtime = runtimes.filter_map(|file| Some(file.parent()?.to_owned()));
@@ -112,6 +108,32 @@ fn application_folders(mapped: &[PathBuf]) -> Vec<PathBuf> {
         .chain(in_sites)
         .chain(prefixes.iter().flat_map(|prefix| in_toolkit(prefix)))
         .collect()
+}
+
+fn python_sites(prefix: &Path) -> Vec<PathBuf> {
+    let pythons = ["lib", "lib64"].into_iter().flat_map(|lib| children(&prefix.join(lib), "python"));
+    pythons.flat_map(|python| [python.join("site-packages"), python.join("dist-packages")]).collect()
+}
+
+/// The environment of each `python3` on `PATH`. An image often puts one there and never activates it.
+fn python_folders() -> Vec<PathBuf> {
+    let mut prefixes = Vec::new();
+    for folder in paths("PATH") {
+        let python = folder.join("python3");
+        let Ok(target) = fs::canonicalize(&python) else { continue };
+        // The links in between may lead through a virtual environment.
+        let next_link = |link: &PathBuf| Some(link.parent()?.join(fs::read_link(link).ok()?));
+        let links = std::iter::successors(Some(python), next_link).chain([target]);
+        prefixes.extend(links.filter_map(|link| Some(link.parent()?.parent()?.to_owned())));
+        // pyenv's stands for any of its versions.
+        if folder.ends_with("shims") {
+            prefixes.extend(children(&folder.with_file_name("versions"), ""));
+        }
+    }
+    prefixes.dedup();
+    let sites = prefixes.iter().flat_map(|prefix| python_sites(prefix));
+    let in_sites = sites.flat_map(|site| IN_SITE_PACKAGES.map(|folder| site.join(folder)));
+    in_sites.chain(prefixes.iter().flat_map(|prefix| in_toolkit(prefix))).collect()
 }
 
 fn system_folders() -> Vec<PathBuf> {

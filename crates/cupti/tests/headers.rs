@@ -19,14 +19,21 @@ fn newest(header: &str, record: &str) -> String {
 
 fn assertions(header: &str, claims: Vec<&Claim>) -> String {
     let mut source = String::from("#include <cstddef>\n#include <cupti.h>\n");
+    source += "static_assert(sizeof(CUmemAccessDesc) == 12);\n";
     for claim in claims {
         match claim {
             Claim::Constant { name, value, since_version } => {
-                writeln!(source, "#if CUPTI_API_VERSION >= {since_version}\nstatic_assert({name} == {value});\n#endif")
+                writeln!(
+                    source,
+                    "#if CUPTI_API_VERSION >= {since_version}\nstatic_assert({name} == {value});\n#endif"
+                )
             }
-            Claim::Field { record, member, offset, size } => {
+            Claim::Field { record, member, offset, size, since_version } => {
                 let record = newest(header, record);
-                writeln!(source, "static_assert(offsetof({record}, {member}) == {offset} && sizeof({record}::{member}) == {size});")
+                let holds = format!(
+                    "offsetof({record}, {member}) == {offset} && sizeof({record}::{member}) == {size}"
+                );
+                writeln!(source, "#if CUPTI_API_VERSION >= {since_version}\nstatic_assert({holds});\n#endif")
             }
         }
         .unwrap();
@@ -63,8 +70,10 @@ fn launch_twins() -> Vec<Claim> {
     ];
     let of_twin = |(declared, twin, end)| {
         CLAIMS.iter().filter_map(move |claim| match *claim {
-            Claim::Field { record, member, offset, size } if record == declared && offset < end => {
-                Some(Claim::Field { record: twin, member, offset, size })
+            Claim::Field { record, member, offset, size, since_version }
+                if record == declared && offset < end =>
+            {
+                Some(Claim::Field { record: twin, member, offset, size, since_version })
             }
             _ => None,
         })
@@ -102,6 +111,12 @@ fn every_declaration_matches_the_headers_of_every_release() {
 
 #[test]
 fn a_wrong_offset_is_caught() {
-    let wrong = Claim::Field { record: "CUpti_ActivityKernel", member: "start", offset: 8, size: 8 };
+    let wrong = Claim::Field {
+        record: "CUpti_ActivityKernel",
+        member: "start",
+        offset: 8,
+        size: 8,
+        since_version: 0,
+    };
     assert!(check("13.0", &[wrong]).unwrap_err().contains("static assertion failed"));
 }

@@ -82,8 +82,19 @@ catalogue! {
         => "start workers before CUDA, or with the spawn method",
     "killed-before-flush" (empties): "a process was killed, or left without exit handlers, before a flush"
         => "let it exit normally, or lose less with `--cuda-flush-interval 50`",
-    "flush-hung" (empties): "CUPTI hung, and the program's exit went ahead without its last records"
+    "flush-hung" (empties): "CUPTI hung, and the program went on without its last records"
         => "synchronise the GPU before exit, or try another release: {install}\nthen add `--cupti {library}`",
+    "cupti-flush-unsafe": "this CUPTI can crash the program when it is asked for its records"
+        => "{install}\nwarplight then finds that release by itself",
+    "thread-in-call-at-exit": "a thread was inside a CUDA call at exit, and CUPTI kept its last records"
+        => "stop and join the threads that use CUDA before the program exits",
+    "recorder-fault" (empties): "warplight's recorder has a bug, and the program ran on without some records"
+        => "please report it, with this message and the output of `warplight doctor --save FILE`",
+    "clock-mismatch": "the times of GPU work do not agree with the host's"
+        => "durations are right, but gaps between a launch and its kernel are not; stop whatever steps the clock,\n\
+            or try another release: {install}\nthen add `--cupti {library}`",
+    "thread-id-mismatch": "CUDA calls and NVTX ranges name the same thread differently"
+        => "GPU work cannot be matched to ranges; try another release: {install}\nthen add `--cupti {library}`",
     "slow-cuinit": "the driver was slow to start"
         => "if `nvidia-smi -q` shows persistence mode off, run `sudo nvidia-smi -pm 1`; otherwise read `dmesg`",
     "nvtx-limit": "the program went past a limit on NVTX objects"
@@ -159,13 +170,17 @@ catalogue! {
     "shared-gpu-mode": "the GPU is shared or virtual, which limits profiling"
         => "use a whole GPU, with no MIG, MPS, vGPU or confidential computing; on a rented machine ask the provider",
     "sandbox-blocks-ioctls": "gVisor blocks the driver calls that profiling needs"
-        => "only the sandbox's operator can allow them, with a recent runsc and\n\
-            `--nvproxy-allowed-driver-capabilities=all,profiling`; on a rented machine ask the provider",
+        => "only the sandbox's operator can allow them, with a runsc from after April 2026 and\n\
+            `--nvproxy-allowed-driver-capabilities=all,profiling`; on a rented machine ask the provider\n\
+            a timeline usually needs neither: `warplight profile -- CMD`",
     "counters-unsupported": "this GPU has no counters that warplight can read"
         => "counters need Turing (compute capability 7.5) or later, and no SLI; `warplight profile` works on any GPU",
     "counters-failed": "a kernel's counters could not be read"
         => "replay saves the GPU's memory, so leave some free; ask for fewer metrics; leave the kernel out with `-k`\n\
             if the program fails without warplight too, fix that first",
+    "replay-unsafe": "some counters were left out, because replay could undo what other GPUs or processes write"
+        => "count the kernel in a run on one GPU, or name other metrics that fit in one pass with `--metrics`\n\
+            if nothing writes into this GPU's memory while the kernel runs, add `--replay-mode kernel`",
     "queue-timeout": "the turn on the GPU's counters did not come in time"
         => "`warplight queue --status` shows the line; raise `--queue-timeout`, or use another GPU\n\
             `lslocks` may name the owner of a foreign lock; failing that, all set WARPLIGHT_QUEUE_FILE to another file",

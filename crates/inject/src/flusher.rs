@@ -37,7 +37,7 @@ pub fn write_out_regularly(recorder: &'static Recorder) {
         false
     };
     // With no thread, the log is still written as chunks fill and at exit, and says how far it got.
-    let _ = process::spawn("warplight-log", move || {
+    let _ = process::spawn(c"warplight-log", move || {
         while !is_last_thread() {
             wait_for_next_flush(recorder, sleep);
             recorder.edges();

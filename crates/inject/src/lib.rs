@@ -8,6 +8,7 @@ mod flusher;
 mod list;
 mod live;
 mod nvtx;
+mod panics;
 mod process;
 mod recorder;
 
@@ -15,17 +16,16 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use warplight_log::Undisturbed;
-use warplight_log::format::Status;
 
 /// This crate's folder. The CLI's build script compiles it again there, as a shared library.
 pub const SOURCE_FOLDER: &str = env!("CARGO_MANIFEST_DIR");
 
-/// Runs the body of a function that C calls. A panic is counted, and gives `fallback`.
+/// Runs the body of a function that C calls. A panic is logged, and gives `fallback`.
 #[inline(always)]
 fn guard<T>(fallback: T, body: impl FnOnce() -> T) -> T {
     catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|_| {
         if let Some(recorder) = process::started() {
-            recorder.log.add(Status::Abandoned, 1);
+            panics::log(recorder);
         }
         fallback
     })

@@ -4,6 +4,7 @@
 //! by threads that no longer exist, and its chunks are mappings of the parent's log.
 #![allow(unsafe_code)]
 
+use std::ffi::{CStr, c_void};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 use std::sync::atomic::{AtomicPtr, AtomicU64};
 
@@ -68,8 +69,7 @@ fn make_slot() -> Option<&'static AtomicU64> {
     page.wipe_on_fork();
     let word = std::ptr::from_ref(&page.words()[0]).cast_mut();
     if SLOT.compare_exchange(std::ptr::null_mut(), word, AcqRel, Acquire).is_ok() {
-        // The hook belongs to our own copy of the standard library, not to the program's.
-        std::panic::set_hook(Box::new(|_| {}));
+        crate::panics::install_hook();
         // SAFETY: the handlers never unwind, and the library is never unloaded.
         unsafe {
             libc::pthread_atfork(None, None, Some(forget_parent));
@@ -91,10 +91,33 @@ extern "C" fn exit() {
     guard_slow(None, || started().map(Recorder::exit));
 }
 
-/// Starts a thread that none of the program's signals will be delivered to.
-pub fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> std::io::Result<()> {
-    let builder = std::thread::Builder::new().name(name.to_owned());
-    with_signals_blocked(|| builder.spawn(|| guard_slow((), body))).map(drop)
+/// Starts a thread that none of the program's signals will be delivered to. One of the standard
+/// library's would begin by taking the loader's lock, and so could not run during a library constructor.
+pub fn spawn(name: &'static CStr, body: impl FnOnce() + Send + 'static) -> std::io::Result<()> {
+    type Task = (&'static CStr, Box<dyn FnOnce() + Send>);
+    extern "C" fn run(task: *mut c_void) -> *mut c_void {
+        // SAFETY: the box was leaked for this thread alone.
+        let (name, body) = *unsafe { Box::from_raw(task.cast::<Task>()) };
+        // SAFETY: the name is a C string, and nobody joins this thread.
+        unsafe {
+            libc::prctl(libc::PR_SET_NAME, name.as_ptr());
+            libc::pthread_detach(libc::pthread_self());
+        }
+        guard_slow((), body);
+        std::ptr::null_mut()
+    }
+    let task: *mut Task = Box::into_raw(Box::new((name, Box::new(body))));
+    let mut thread = 0;
+    // SAFETY: `thread` is a live local, and `run` never unwinds or is unloaded.
+    let create = || unsafe { libc::pthread_create(&mut thread, std::ptr::null(), run, task.cast()) };
+    match with_signals_blocked(create) {
+        0 => Ok(()),
+        error => {
+            // SAFETY: no thread was made, so the box is still ours.
+            drop(unsafe { Box::from_raw(task) });
+            Err(std::io::Error::from_raw_os_error(error))
+        }
+    }
 }
 
 fn with_signals_blocked<T>(body: impl FnOnce() -> T) -> T {

@@ -68,6 +68,11 @@ pub fn monotonic() -> i64 {
     read(libc::CLOCK_MONOTONIC)
 }
 
+/// Monotonic time that is never slewed.
+pub fn monotonic_raw() -> i64 {
+    read(libc::CLOCK_MONOTONIC_RAW)
+}
+
 #[inline]
 fn read(clock: libc::clockid_t) -> i64 {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };

@@ -117,6 +117,8 @@ pub enum Status {
     SeenAt = 12,
     /// How many holds the process has on a capture window.
     Holds = 13,
+    /// When [`Status::CudaUpTo`] last moved on. Behind a long queue of work it lags, and yet keeps moving.
+    CudaMovedAt = 25,
 
     // Those of live logs.
     /// Every record written since this time is still there.

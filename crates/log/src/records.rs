@@ -154,7 +154,8 @@ pub struct Work {
     pub context: u32,
     pub stream: u32,
     pub correlation: u32,
-    pub unused: u32,
+    /// How many copies a copy stands for. It is 0 for other work, and where CUPTI does not say.
+    pub copies: u32,
 }
 
 impl Kernel {
@@ -163,7 +164,7 @@ impl Kernel {
             Self { start, end, correlation, stream },
             KernelShape { graph_node, graph, device, context, .. },
         ) = (*self, *shape);
-        Work { start, end, graph_node, graph, device, context, stream, correlation, unused: 0 }
+        Work { start, end, graph_node, graph, device, context, stream, correlation, copies: 0 }
     }
 }
 
@@ -250,6 +251,10 @@ pub mod cause {
     pub const SLOW_CUINIT: &str = "slow-cuinit";
     pub const FORKED_AFTER_CUDA: &str = "fork-after-cuinit";
     pub const FLUSH_HUNG: &str = "flush-hung";
+    pub const FLUSH_UNSAFE: &str = "cupti-flush-unsafe";
+    pub const IN_CALL_AT_EXIT: &str = "thread-in-call-at-exit";
+    pub const SANDBOX: &str = "sandbox-blocks-ioctls";
+    pub const PANIC: &str = "recorder-fault";
     pub const NVTX_LIMIT: &str = "nvtx-limit";
 }
 

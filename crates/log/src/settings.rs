@@ -51,6 +51,21 @@ pub struct Settings {
 impl Settings {
     pub const DEFAULT_FLUSH_MS: u32 = 250;
 
+    /// CUDA and NVTX, from start to end.
+    pub fn recording_all(report: PathBuf) -> Self {
+        Self {
+            report,
+            cuda: true,
+            nvtx: true,
+            whole_graphs: false,
+            allocations: false,
+            flush_interval: Duration::from_millis(Self::DEFAULT_FLUSH_MS.into()),
+            windows: None,
+            trigger: Trigger::None,
+            cupti: None,
+        }
+    }
+
     /// The variables to set, and with `None` to remove.
     pub fn to_variables(&self) -> Vec<(&'static str, Option<OsString>)> {
         let switches = [

@@ -58,6 +58,9 @@ impl Place {
 
     /// What a user must be told about a queue that is not shared.
     pub fn limitation(&self) -> Option<String> {
+        if warplight_core::sandbox::is_gvisor() {
+            return Some("the queue covers only this sandbox: gVisor keeps file locks to itself".into());
+        }
         (!self.shared).then(|| {
             // Some runtimes leave no mark.
             let (host, file) = (if in_container() { "" } else { ", or this host without its containers" }, variable::FILE);

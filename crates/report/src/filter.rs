@@ -5,7 +5,8 @@ use std::collections::HashMap;
 use crate::tables::{
     Allocation, ApiCall, Graph, Kernel, Mark, Memcpy, Memset, Overhead, Range, Synchronization,
 };
-use crate::{Batch, Process, Report, Result, Row, Scan, Texts, names};
+use crate::{Batch, Process, Report, Result, Row, Scan, Texts};
+use warplight_core::names;
 
 /// A row must pass every part. An empty list passes everything.
 #[derive(Clone, Debug, Default)]

@@ -13,7 +13,6 @@ pub mod folder;
 mod import;
 pub mod job;
 pub mod labels;
-pub mod names;
 mod parquet;
 mod process;
 mod recovery;

@@ -24,6 +24,8 @@ tables! {
         direction: Direction, source_kind: Memory, destination_kind: Memory,
         source_device: Option<u32>, destination_device: Option<u32>,
         graph: Option<u32>, graph_node: Option<u64>,
+        /// Set if the row stands for a batch of this many copies.
+        batch_size: Option<u32>,
     }
     Memset in memsets {
         device: u32, context: u32, stream: u32, correlation: u32,
@@ -75,7 +77,7 @@ tables! {
         mangled_name: Text,
         /// Unset if it was skipped.
         launch: Option<u32>,
-        /// `counted`, `traced` or `failed`; or, for a skipped one, `graph`, `captured`, `nccl` or `multi-device`.
+        /// `counted`, `traced` or `failed`; or, for a skipped one, the reason.
         outcome: Text,
         device: u32, context: u32, stream: u32, correlation: u32,
         grid_x: u32, grid_y: u32, grid_z: u32,
@@ -108,17 +110,34 @@ pub mod roofline {
         pub kind: String,
         /// Operations for each count.
         pub weight: f64,
-        /// The metric whose value, times `peak_weight`, is this kind's peak in operations a second.
-        pub peak: String,
-        pub peak_weight: f64,
+        /// The end of the name of the counter that gives this kind's peak, and its operations for each count.
+        peak_counter: String,
+        peak_weight: f64,
+    }
+
+    impl Arithmetic {
+        /// This kind's peak in operations a second, among a launch's metrics and their values. A tensor
+        /// peak counts sparse work, at twice the rate, unless its name says otherwise. So the least is taken.
+        pub fn peak<'a>(&self, metrics: impl Iterator<Item = (&'a str, f64)>) -> Option<f64> {
+            let peaks = metrics.filter(|(name, value)| *value > 0.0 && self.has_peak(name));
+            peaks.map(|(_, value)| value * self.peak_weight).reduce(f64::min)
+        }
+
+        fn has_peak(&self, metric: &str) -> bool {
+            let Some(counter) = metric.strip_suffix(PEAK).and_then(|rest| rest.strip_suffix(".sum")) else {
+                return false;
+            };
+            counter.trim_end_matches("_sparsity_off").ends_with(&self.peak_counter)
+        }
     }
 
     /// `None` for a metric that counts no arithmetic. Those of one set never count the same work twice.
     pub fn arithmetic(metric: &str) -> Option<Arithmetic> {
         const SCALAR: &str = "sm__sass_thread_inst_executed_op_";
         if let Some(types) = metric.strip_prefix("sm__ops_path_tensor_src_") {
-            let kind = format!("tensor {}", types.strip_suffix(".sum")?);
-            return Some(Arithmetic { kind, weight: 1.0, peak: format!("{metric}{PEAK}"), peak_weight: 1.0 });
+            let types = types.strip_suffix(".sum")?;
+            let (kind, peak_counter) = (format!("tensor {types}"), format!("_src_{types}"));
+            return Some(Arithmetic { kind, weight: 1.0, peak_counter, peak_weight: 1.0 });
         }
         let (letter, operation) =
             metric.strip_prefix(SCALAR)?.strip_suffix("_pred_on.sum")?.split_at_checked(1)?;
@@ -135,8 +154,8 @@ pub mod roofline {
             "fma2" => 4.0,
             _ => return None,
         };
-        let peak = format!("{SCALAR}{letter}fma_pred_on.sum{PEAK}");
-        Some(Arithmetic { kind: kind.into(), weight: lanes * each, peak, peak_weight: lanes * 2.0 })
+        let peak_counter = format!("{SCALAR}{letter}fma_pred_on");
+        Some(Arithmetic { kind: kind.into(), weight: lanes * each, peak_counter, peak_weight: lanes * 2.0 })
     }
 }
 

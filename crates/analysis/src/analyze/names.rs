@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use foldhash::HashMap;
-use warplight_report::names::folded;
+use warplight_core::names::folded;
 
 use crate::text;
 
@@ -59,7 +59,7 @@ pub fn quoted_kernel(name: &str) -> String {
 
 /// The word that says what a kernel does. PyTorch's share a few templates, and differ in their functors.
 pub fn gist(kernel: &str) -> &str {
-    let base = warplight_report::names::base(kernel);
+    let base = warplight_core::names::base(kernel);
     let words = || kernel.split(|c: char| !c.is_alphanumeric() && c != '_');
     let is_generic =
         |word: &str| ["Binary", "Unary", "AUnary", "BUnary"].iter().any(|it| word.starts_with(it));

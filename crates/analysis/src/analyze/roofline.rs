@@ -100,9 +100,9 @@ fn point(names: &Names, kernel: Name, metrics: &Metrics) -> Option<(Point, f64)>
     for (meaning, (sum, count)) in
         metrics.iter().filter_map(|(metric, found)| Some((arithmetic(names.text(*metric))?, found)))
     {
-        let (operations, peak) = kinds.entry(meaning.kind).or_default();
+        let (operations, peak) = kinds.entry(meaning.kind.clone()).or_default();
         *operations += sum / count * meaning.weight;
-        *peak = mean(&meaning.peak).map(|peak| peak * meaning.peak_weight);
+        *peak = meaning.peak(metrics.iter().map(|(name, (sum, count))| (names.text(*name), sum / count)));
     }
     let operations =
         Some(kinds.values().map(|(operations, _)| operations).sum::<f64>()).filter(|&all| all > 0.0)?;

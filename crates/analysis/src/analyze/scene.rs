@@ -1,6 +1,7 @@
 //! Reading a cast of processes into memory: their threads, and each GPU's work joined to its launches.
 
 use foldhash::HashMap;
+use warplight_core::communication::is_communication;
 use warplight_report::labels::Wait;
 use warplight_report::tables::{ApiCall, Graph, Kernel, Memcpy, Memset, Range, Synchronization};
 use warplight_report::{Process, Report, Result, Row, Scan, Text, Texts};
@@ -8,7 +9,7 @@ use warplight_report::{Process, Report, Result, Row, Scan, Text, Texts};
 use super::cast::Cast;
 use super::cpu::{Cpu, Hold, SLOW_CALL_NS, Span, Stall, Thread};
 use super::names::{Families, Name, Names, is_operator};
-use super::work::{Geometry, Kind, Lane, Op, Shape, geometry, is_communication};
+use super::work::{Geometry, Kind, Lane, Op, Shape, geometry};
 use crate::projection::{Call, Launched, Launches, Numbering};
 
 /// Times stay within this of the origin, 73 years, so that no difference overflows.
@@ -149,7 +150,7 @@ impl Loader<'_> {
                 calls.push(Call::from(row));
                 let text = &batch.texts[row.name];
                 let (call, hold) = known.get(row.name, || {
-                    (self.scene.names.number(warplight_report::names::api_call(text)), Hold::of(text))
+                    (self.scene.names.number(warplight_core::names::api_call(text)), Hold::of(text))
                 });
                 let Some(hold) = hold.or((row.duration_ns >= SLOW_CALL_NS).then_some(Hold::Slow)) else {
                     continue;

@@ -6,21 +6,6 @@ use warplight_report::tables::{Kernel, Memcpy};
 use super::names::Name;
 pub use crate::occupancy::Shape as Geometry;
 
-/// Parts of the names of kernels that move data between GPUs.
-const COMMUNICATION: [&str; 11] = [
-    "ncclkernel",
-    "nccldevkernel",
-    "ncclsymk",
-    "ncclsymdevkernel",
-    "msccl",
-    "nvshmem",
-    "deep_ep::",
-    "cross_device_reduce",
-    "_shot_all_reduce",
-    "multimem_all_",
-    "userbuffers_",
-];
-
 /// Parts of the names of libraries' matrix, convolution and attention kernels.
 const OF_LIBRARIES: [&str; 25] = [
     "cutlass",
@@ -105,10 +90,6 @@ pub struct Transfer {
     pub pageable: bool,
     /// Pages of unified memory, moved on demand.
     pub migration: bool,
-}
-
-pub fn is_communication(kernel: &str) -> bool {
-    has_part(kernel.split(['<', '(']).next().unwrap_or(kernel), &COMMUNICATION)
 }
 
 fn has_part(kernel: &str, parts: &[&str]) -> bool {

@@ -4,11 +4,12 @@
 use std::cmp::Reverse;
 use std::ops;
 
+use warplight_core::names;
 use warplight_report::labels::{Api, Direction, Launch, Memory, Style};
 use warplight_report::tables::{
     Allocation, ApiCall, Graph, Kernel, Mark, Memcpy, Memset, Overhead, Range, Synchronization,
 };
-use warplight_report::{Text, Texts, names};
+use warplight_report::{Text, Texts};
 
 use super::sorter::{Key, Sorted, Sorter, words};
 use super::{Export, Result, Source};

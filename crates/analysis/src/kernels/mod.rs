@@ -11,9 +11,10 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use foldhash::{HashMap, HashSet};
+use warplight_core::names;
 use warplight_counters::{Request, Tally, outcome};
 use warplight_report::tables::{Counter, Kernel, Selection};
-use warplight_report::{Device, Process, Report, Result, Scan, names};
+use warplight_report::{Device, Process, Report, Result, Scan};
 
 pub use self::pages::{Page, Style, write};
 use crate::occupancy::{self, Occupancy, Shape};

@@ -54,12 +54,13 @@ impl Launch<'_> {
         }
         let mut shown: Vec<&str> = Vec::new();
         for section in SECTIONS {
-            let collected = self.has(section);
             // Without counters, the launch's shape is all that there is to show.
             if everything || request.sections.contains(&section) || self.outcome != outcome::COUNTED {
                 self.add_computed(section, &mut readings, inputs);
             }
-            if collected && (everything || request.sections.contains(&section)) {
+            // Of a section that was asked for, one pass may have given only a part.
+            let is_asked_for = request.sections.contains(&section) && self.outcome == outcome::COUNTED;
+            if is_asked_for || everything && self.has(section) {
                 for (metric, found) in
                     section.metrics.iter().filter_map(|it| Some((it, self.find(it.names)?)))
                 {
@@ -72,7 +73,9 @@ impl Launch<'_> {
                     }
                     shown.push(&found.metric);
                 }
-                self.add_derived(section, &mut readings);
+                if self.has(section) {
+                    self.add_derived(section, &mut readings);
+                }
             }
         }
         let left_over =
@@ -190,10 +193,11 @@ impl Launch<'_> {
         let operations: f64 = kinds.iter().map(|(_, sum)| sum).sum();
         let (main, sum) = kinds.into_iter().max_by(|a, b| a.1.total_cmp(&b.1))?;
         let finite = |ratio: Option<f64>| ratio.filter(|ratio| ratio.is_finite());
-        let rate_and_peak = self.per_second(Some(sum)).zip(self.value(&main.peak));
+        let values = self.metrics.iter().filter_map(|found| Some((&*found.metric, found.value?)));
+        let rate_and_peak = self.per_second(Some(sum)).zip(main.peak(values));
         Some(Arithmetic {
             operations,
-            of_peak: finite(rate_and_peak.map(|(rate, peak)| 100.0 * rate / (peak * main.peak_weight))),
+            of_peak: finite(rate_and_peak.map(|(rate, peak)| 100.0 * rate / peak)),
             intensity: finite(self.value(sets::DRAM_BYTES).map(|bytes| operations / bytes)),
             kind: main.kind,
         })

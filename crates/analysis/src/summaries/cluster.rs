@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use warplight_core::communication::is_communication;
 use warplight_report::tables::Kernel;
 use warplight_report::{Basis, Report, Result, Scan};
 
@@ -12,7 +13,7 @@ struct Tally {
     processes: u64,
     kernels: u64,
     compute: i128,
-    nccl: i128,
+    communication: i128,
     incomplete: bool,
 }
 
@@ -28,11 +29,12 @@ pub fn ranks(reports: &[Report], unit: TimeUnit) -> Result<Table> {
             report.scan_process::<Kernel>(process, Scan::of(&["name", "duration_ns"]), |batch| {
                 let mut known = vec![None; batch.texts.len()];
                 for kernel in &batch.rows {
-                    let is_nccl = known[kernel.name.index()].get_or_insert_with(|| {
-                        warplight_report::names::base(&batch.texts[kernel.name]).starts_with("nccl")
-                    });
-                    *(if *is_nccl { &mut tally.nccl } else { &mut tally.compute }) +=
-                        i128::from(kernel.duration_ns);
+                    let slot = &mut known[kernel.name.index()];
+                    if *slot.get_or_insert_with(|| is_communication(&batch.texts[kernel.name])) {
+                        tally.communication += i128::from(kernel.duration_ns);
+                    } else {
+                        tally.compute += i128::from(kernel.duration_ns);
+                    }
                 }
                 tally.kernels += batch.rows.len() as u64;
             })?;
@@ -45,7 +47,7 @@ pub fn ranks(reports: &[Report], unit: TimeUnit) -> Result<Table> {
             Cell::Integer(tally.processes.into()),
             Cell::Integer(tally.kernels.into()),
             unit.whole(tally.compute),
-            unit.whole(tally.nccl),
+            unit.whole(tally.communication),
             Cell::text(if tally.incomplete { "no" } else { "yes" }),
             Cell::text(host),
         ]

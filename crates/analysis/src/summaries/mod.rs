@@ -7,7 +7,7 @@ mod traces;
 
 use warplight_report::{Report, Result};
 
-pub use self::sums::{KERNELS, RANGES, Sum};
+pub use self::sums::{FOLDED_RANGES, KERNELS, Sum};
 use crate::table::{Table, TimeUnit};
 
 pub struct Summary {
@@ -25,14 +25,14 @@ macro_rules! catalogue {
 }
 
 catalogue! {
-    "nvtx_sum", "NVTX ranges", true => |reports, unit| RANGES.table(reports, unit);
+    "nvtx_sum", "NVTX ranges", true => |reports, unit| sums::RANGES.table(reports, unit);
     "cuda_api_sum", "CUDA API calls", true => |reports, unit| sums::CALLS.table(reports, unit);
     "cuda_gpu_kern_sum", "Kernels", true => |reports, unit| KERNELS.table(reports, unit);
     "cuda_gpu_kern_sum:base", "Kernels, by function name", false => |reports, unit| sums::FUNCTIONS.table(reports, unit);
     "cuda_gpu_kern_sum:mangled", "Kernels, by mangled name", false => |reports, unit| sums::SYMBOLS.table(reports, unit);
     "cuda_gpu_mem_time_sum", "Copies and memsets, by time", true => |reports, unit| sums::COPY_TIMES.table(reports, unit);
     "cuda_gpu_mem_size_sum", "Copies and memsets, by size", true => |reports, unit| sums::COPY_SIZES.table(reports, unit);
-    "rank_sum", "Ranks, by their time in computing and in NCCL", false => cluster::ranks;
+    "rank_sum", "Ranks, by their time in computing and in communication", false => cluster::ranks;
     "host_clocks", "Hosts, by how their clocks were aligned", false => cluster::clocks;
     "nvtx_gpu_proj_sum", "NVTX ranges, by the GPU work that they launched", false => projected::table;
     "cuda_gpu_trace", "All GPU work, in order", false => traces::gpu;

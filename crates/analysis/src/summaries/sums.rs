@@ -1,7 +1,8 @@
 //! The summaries that group one table's rows by name.
 
+use warplight_core::names;
 use warplight_report::tables::{ApiCall, Kernel, Memcpy, Memset, Range};
-use warplight_report::{Report, Result, Row, Text, Texts, names};
+use warplight_report::{Report, Result, Row, Text, Texts};
 
 use crate::groups::{Detail, Group, Groups, Key};
 use crate::table::{Cell, Table, TimeUnit};
@@ -44,12 +45,24 @@ pub const COPY_SIZES: Sum = Sum { layout: Layout::Size, gather: by!(name, bytes,
 pub const RANGES: Sum = Sum {
     layout: Layout::Ranges,
     gather: |report, groups| {
-        let pick =
-            |row: &Range| (Key { name: row.name, domain: row.domain, style: row.style }, row.duration_ns);
         let label = |texts: &Texts, key: Key| range_label(texts, key.domain, key.name);
-        groups.gather(report, &["name", "domain", "style", "duration_ns"], pick, label)
+        groups.gather(report, &RANGE_COLUMNS, range_key, label)
     },
 };
+/// The same, with the uses of one of PyTorch's operators together.
+pub const FOLDED_RANGES: Sum = Sum {
+    gather: |report, groups| {
+        let label =
+            |texts: &Texts, key: Key| format!("{}:{}", &texts[key.domain], names::folded(&texts[key.name]));
+        groups.gather(report, &RANGE_COLUMNS, range_key, label)
+    },
+    ..RANGES
+};
+const RANGE_COLUMNS: [&str; 4] = ["name", "domain", "style", "duration_ns"];
+
+fn range_key(row: &Range) -> (Key, i64) {
+    (Key { name: row.name, domain: row.domain, style: row.style }, row.duration_ns)
+}
 
 pub(super) fn range_label(texts: &Texts, domain: Text, name: Text) -> String {
     format!("{}:{}", &texts[domain], &texts[name])

@@ -17,10 +17,10 @@ pub struct Gpu {
 }
 
 impl Gpu {
-    pub fn start(cells: usize) -> Result<Self, String> {
+    pub fn start(ordinal: i32, cells: usize) -> Result<Self, String> {
         let driver = Driver::open()?;
         driver.init()?;
-        driver.use_gpu(0)?;
+        driver.use_gpu(ordinal)?;
         let ptx = CStr::from_bytes_with_nul(PTX.as_bytes()).map_err(|error| error.to_string())?;
         let kernels = driver.load(ptx, &[c"smooth", c"cool"])?;
         Ok(Self {

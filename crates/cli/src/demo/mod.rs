@@ -1,7 +1,7 @@
 //! `warplight demo`: a small heat-diffusion solver, profiled like any other program.
 
 pub mod gpu;
-mod nvtx;
+pub mod nvtx;
 
 use std::hint::black_box;
 use std::process::ExitCode;
@@ -27,7 +27,7 @@ pub fn workload() -> Result<ExitCode> {
     let nvtx = Nvtx::attach();
     let mut cells: Vec<f32> =
         nvtx.range(c"make input", || (0..CELLS).map(|cell| (cell % 1000) as f32).collect());
-    let gpu = nvtx.range(c"find a GPU", || Gpu::start(CELLS));
+    let gpu = nvtx.range(c"find a GPU", || Gpu::start(0, CELLS));
     let gpu = gpu
         .inspect_err(|why| {
             console::notice(format_args!(

@@ -1,5 +1,5 @@
-//! Which probes to run, and in what order. A healthy driver is started twice: once by itself, which
-//! tells its faults from CUPTI's, and once under the tracer. Only a slow one is started for each GPU.
+//! Which probes to run, and in what order. A healthy driver is started by itself, which tells its faults
+//! from CUPTI's, then under the tracer, and then to read a counter. Only a slow one is started for each GPU.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -7,18 +7,24 @@ use std::time::Duration;
 use std::{env, fs, thread};
 
 use anyhow::{Context, Result};
+use warplight_counters::sets::DURATION;
 use warplight_cupti::search::{self, Candidate};
 use warplight_host::machine::{
-    Cuda, CuptiCopy, FORMAT_VERSION, Fault, Machine, Module, Nvml, Problem, SLOW_SECONDS, System, Test,
+    CounterTest, Cuda, CuptiCopy, FORMAT_VERSION, Fault, Machine, Module, Nvml, Problem, SLOW_SECONDS,
+    System, Test,
 };
 use warplight_report::tables::Kernel;
 use warplight_report::{Knowledge, Report};
 
-use super::PROBE;
 use super::child::ask;
+use super::{PROBE, records};
 
 /// The wait for what should be instant, and for everything once the driver has hung.
 const SHORT_WAIT: Duration = Duration::from_secs(SLOW_SECONDS as u64 + 1);
+
+const REPORT: &str = "test";
+/// How long the counter test waits for others who have the counters.
+const QUEUE_SECONDS: &str = "3";
 
 struct Examiner {
     program: PathBuf,
@@ -46,7 +52,7 @@ pub fn machine(named: Option<&Path>, limit: Duration) -> Result<Machine> {
             examiner.each_gpu(&cuda, if cuda.started() { cuda.gpus.len() } else { nvml.gpus.len() })?;
     }
     let (format_version, warplight_version) = (FORMAT_VERSION, env!("CARGO_PKG_VERSION").into());
-    Ok(Machine {
+    let mut machine = Machine {
         format_version,
         warplight_version,
         system: System::gather(),
@@ -56,7 +62,23 @@ pub fn machine(named: Option<&Path>, limit: Duration) -> Result<Machine> {
         each_gpu,
         cupti,
         test,
-    })
+        counter_test: None,
+    };
+    let has_hung =
+        machine.test.as_ref().is_some_and(|test| matches!(test.fault, Some(Fault::HungForSeconds(_))));
+    if machine.counters_by_rules().answer != Some(false) && !has_hung {
+        machine.counter_test = examiner.counter_test(named, gpu_for_counters(&machine))?;
+    }
+    Ok(machine)
+}
+
+/// The first that is new enough and ran the test kernels.
+fn gpu_for_counters(machine: &Machine) -> u32 {
+    let tested = machine.cuda.gpus.iter().zip(machine.test.iter().flat_map(|test| &test.gpus));
+    let mut numbered = (0..).zip(tested);
+    let found =
+        numbered.find(|(_, (gpu, test))| test.launched > 0 && !gpu.described().capability.is_retired());
+    found.map_or(0, |(number, _)| number)
 }
 
 /// Two names of one file are equal under this.
@@ -138,26 +160,49 @@ impl Examiner {
                 ..Test::default()
             });
         };
-        let mut command = self.command();
-        command.args(["profile", "--trace=cuda", "--wait=primary", "--output"]);
-        // A percent sign in an output name would start a pattern.
-        command.arg(folder.path().join("test").to_string_lossy().replace('%', "%%"));
-        command.envs(named.map(|path| ("WARPLIGHT_CUPTI", path)));
-        command.arg("--").arg(&self.program).args([PROBE, "kernel"]);
+        let mut command = self.recording(&["profile", "--wait=primary"], folder.path(), named);
+        command.args([PROBE, "kernel"]);
         let (test, fault) = ask(command, "tracing a test kernel", self.limit)?;
         let mut test = Test { fault, ..test };
-        if let Ok(report) = Report::open(&folder.path().join("test"), &Knowledge::default(), &|_, _| {}) {
-            let of_runs = report.runs.iter().flat_map(|run| &run.problems);
-            let problems = of_runs.chain(report.processes.iter().flat_map(|process| &process.problems));
-            test.problems =
-                problems.map(|it| Problem { id: it.id.clone(), detail: it.detail.clone() }).collect();
+        if let Some(report) = report_in(folder.path()) {
+            test.problems = records::problems(&report);
             test.recorded = report.rows::<Kernel>();
+            records::place_kernels(&report, &mut test.gpus)?;
             let used = report.processes.iter().find_map(|process| process.cuda.as_ref()?.cupti_path.clone());
             let listed = |used: &String| copies.iter().find(|copy| resolved(&copy.path) == resolved(used));
             test.cupti = used.map(|used| listed(&used).map_or(used.clone(), |copy| copy.path.clone()));
         }
         Ok(test)
     }
+
+    /// Reads a counter exactly as `kernels` does for a user, in its turn.
+    fn counter_test(&self, named: Option<&Path>, gpu: u32) -> Result<Option<CounterTest>> {
+        let Some(folder) = scratch_folder() else { return Ok(None) };
+        let words = ["kernels", "--launch-count=1", "--metrics", DURATION, "--queue-timeout", QUEUE_SECONDS];
+        let mut command = self.recording(&words, folder.path(), named);
+        command.args([PROBE, "kernel", &gpu.to_string()]);
+        let (Test { error, .. }, fault) = ask(command, "reading a counter", self.limit)?;
+        let mut test = CounterTest { gpu, error, fault, ..CounterTest::default() };
+        if let Some(report) = report_in(folder.path()) {
+            test.problems = records::problems(&report);
+            test.read = records::has_a_counter(&report)?;
+        }
+        Ok(Some(test))
+    }
+
+    /// One of our commands, recording this program into `folder`. It lacks only the program's arguments.
+    fn recording(&self, words: &[&str], folder: &Path, named: Option<&Path>) -> Command {
+        let mut command = self.command();
+        // A percent sign in an output name would start a pattern.
+        command.args(words).arg("--output").arg(folder.join(REPORT).to_string_lossy().replace('%', "%%"));
+        command.envs(named.map(|path| ("WARPLIGHT_CUPTI", path)));
+        command.arg("--").arg(&self.program);
+        command
+    }
+}
+
+fn report_in(folder: &Path) -> Option<Report> {
+    Report::open(&folder.join(REPORT), &Knowledge::default(), &|_, _| {}).ok()
 }
 
 /// A bad temporary folder must not pass for a machine that cannot trace.

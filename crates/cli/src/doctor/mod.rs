@@ -4,6 +4,7 @@
 mod child;
 mod examine;
 mod probe;
+mod records;
 mod show;
 
 use std::ffi::OsString;

@@ -1,6 +1,7 @@
 //! The child's side: every call into the driver, NVML or CUPTI that `doctor` needs. A probe reports
 //! all that it knows before each risky step, so a crash or a hang loses only that step.
 
+use std::ffi::CStr;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -11,14 +12,16 @@ use anyhow::Result;
 use rustix::process::{Resource, Rlimit, Signal};
 use warplight_cupti::driver::Driver;
 use warplight_cupti::{Capability, Cupti, nvml};
-use warplight_host::machine::{Cuda, CuptiCopy, Gpu, GpuModes, Module, Nvml, Test};
+use warplight_host::machine::{Cuda, CuptiCopy, Gpu, GpuModes, GpuTest, Module, Nvml, Test};
 
-use crate::demo;
+use crate::demo::{self, nvtx::Nvtx};
 
 /// The hidden subcommand that is a probe.
 pub const PROBE: &str = "doctor-probe";
 /// It tells a report from whatever the libraries print.
 pub const MARK: &str = "warplight-probe: ";
+/// The NVTX range around one GPU's launches and the wait for them.
+const TEST_RANGE: &CStr = c"test kernels";
 const TEST_CELLS: usize = 256;
 /// One sweep of the demo.
 const TEST_KERNELS: u64 = 2;
@@ -33,7 +36,10 @@ pub enum Probe {
         path: PathBuf,
         capabilities: Vec<u32>,
     },
-    Kernel,
+    /// On every GPU, unless one is named.
+    Kernel {
+        gpu: Option<i32>,
+    },
 }
 
 impl Probe {
@@ -50,7 +56,7 @@ impl Probe {
             Self::Cupti { path, capabilities } => {
                 probe(|found| cupti(found, Cupti::open(path)?, capabilities), |found| &mut found.error)
             }
-            Self::Kernel => probe(kernel, |found| &mut found.error),
+            Self::Kernel { gpu } => probe(|found| kernels(found, *gpu), |found| &mut found.error),
         }
         Ok(ExitCode::SUCCESS)
     }
@@ -116,10 +122,27 @@ fn cupti(found: &mut CuptiCopy, cupti: Cupti, capabilities: &[u32]) -> Outcome {
     Ok(())
 }
 
-fn kernel(found: &mut Test) -> Outcome {
-    timed_init(Driver::open()?, &mut found.init_seconds)?;
+/// It fails only if no GPU ran them.
+fn kernels(found: &mut Test, only: Option<i32>) -> Outcome {
+    let (driver, nvtx) = (Driver::open()?, Nvtx::attach());
+    timed_init(driver, &mut found.init_seconds)?;
     report(found);
-    demo::gpu::Gpu::start(TEST_CELLS)?.diffuse(&mut [1.0; TEST_CELLS], 1)?;
-    found.launched = TEST_KERNELS;
-    Ok(())
+    let ordinals = match only {
+        Some(ordinal) => ordinal..ordinal + 1,
+        None => 0..driver.count()?,
+    };
+    for ordinal in ordinals {
+        let started = demo::gpu::Gpu::start(ordinal, TEST_CELLS);
+        let outcome = nvtx.range(TEST_RANGE, || started?.diffuse(&mut [1.0; TEST_CELLS], 1));
+        // Its context takes memory that somebody else may need.
+        let _ = driver.release_gpu(ordinal);
+        let launched = if outcome.is_ok() { TEST_KERNELS } else { 0 };
+        found.launched += launched;
+        found.gpus.push(GpuTest { launched, error: outcome.err(), ..GpuTest::default() });
+        report(found);
+    }
+    match found.gpus.first().and_then(|gpu| gpu.error.clone()) {
+        Some(error) if found.launched == 0 => Err(error),
+        _ => Ok(()),
+    }
 }

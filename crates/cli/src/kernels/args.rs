@@ -49,6 +49,10 @@ pub struct Args {
     #[arg(long, value_name = "NAME,...", value_delimiter = ',', help_heading = WHAT)]
     pub metrics: Vec<String>,
 
+    /// With kernel, replay even where other GPUs or processes may write into the GPU's memory, which it would undo
+    #[arg(long, value_name = "kernel", help_heading = WHAT)]
+    replay_mode: Option<String>,
+
     /// Only kernels of this name. It may be repeated
     #[arg(short, long, value_name = "NAME|regex:RE", value_parser = Pattern::new, help_heading = WHICH)]
     kernel_name: Vec<Pattern>,
@@ -113,7 +117,7 @@ pub struct Args {
     pub chip: Option<String>,
 
     #[command(flatten)]
-    pub borrowed: Borrowed,
+    borrowed: Borrowed,
     /// The command to run, and its arguments
     #[arg(required_unless_present_any = ["import", "list"], conflicts_with = "list", trailing_var_arg = true, value_name = "CMD")]
     pub command: Vec<OsString>,
@@ -138,7 +142,7 @@ macro_rules! borrowed {
         }
 
         impl Borrowed {
-            pub fn notices(&self) -> Vec<String> {
+            fn notices(&self) -> Vec<String> {
                 let notice = |(flag, value, harmless, instead): (&str, &Option<String>, &str, &str)| {
                     let value = value.as_ref().filter(|value| !harmless.split(' ').any(|it| value.eq_ignore_ascii_case(it)))?;
                     Some(format!("ignoring --{}={value}: {instead}", flag.replace('_', "-")))
@@ -153,7 +157,6 @@ borrowed! {
     target_processes: "all" => "every process of the command is counted",
     clock_control: "none" => "clocks are left alone; `sudo nvidia-smi -lgc MHZ` holds them still",
     cache_control: "none" => "caches are not flushed, so later passes may find their data there",
-    replay_mode: "kernel" => "each kernel is replayed by itself",
     import_source: "no off false 0" => "warplight has no figures by source line",
     graph_profiling: "none" => "graph launches are skipped",
     kill: "no off false 0" => "the program runs to its end, at full speed once -c is reached",
@@ -186,7 +189,19 @@ impl Args {
             outside: self.nvtx_exclude.clone(),
             wait_for_start: !self.profile_from_start,
             queue_timeout: self.queue_timeout,
+            always_replay: self.replay_mode.as_ref().is_some_and(|mode| mode.eq_ignore_ascii_case("kernel")),
         }
+    }
+
+    /// A line for each flag that asks for what warplight does not do.
+    pub fn notices(&self) -> Vec<String> {
+        let mut notices = self.borrowed.notices();
+        if let Some(mode) = self.replay_mode.as_ref().filter(|mode| !mode.eq_ignore_ascii_case("kernel")) {
+            notices.push(format!(
+                "ignoring --replay-mode={mode}: each kernel is replayed by itself, where that is safe"
+            ));
+        }
+        notices
     }
 
     pub fn page(&self) -> Page {

@@ -47,7 +47,9 @@ pub fn print(
     let severity = if required { "error" } else { "warning" };
     if launches.selected.is_empty() {
         let watched = report.processes.iter().flat_map(|it| &it.cuda).any(|cuda| cuda.cuinit_ns.is_some());
-        if watched {
+        if let Some(place) = causes.iter().position(|it| it.id == cause::FAILED) {
+            console::cause(format_args!("\n{severity}: no launch was selected: "), &causes.remove(place));
+        } else if watched {
             say(format_args!("\n{severity}: no launch was selected: {}", why_none(launches, request)));
         } else {
             let mut cause = diagnosis::empty_gpu_lane(report, run, &mut causes);
@@ -101,6 +103,11 @@ pub fn notes(launches: &Launches<'_>, request: &Request) {
             outcome::NCCL => {
                 format!("{} of {name}: a replayed collective would wait for its peers for ever", some(count))
             }
+            outcome::GREEN_CONTEXT => format!("{} of {name}: a green context has no counters", some(count)),
+            outcome::GPU_BUSY => format!(
+                "{} of {name}: the GPU's earlier work did not finish in time, as a persistent kernel does not",
+                some(count)
+            ),
             _ => format!("{} of {name}: it cannot be replayed", some(count)),
         };
         say(format_args!("  skipped   {line}"));
@@ -146,6 +153,9 @@ fn why_none(launches: &Launches<'_>, request: &Request) -> String {
     let given: Vec<&str> = filters.into_iter().filter_map(|(given, flag)| given.then_some(flag)).collect();
     match (&given[..], launches.skipped.is_empty()) {
         ([], true) => "the program launched no kernel".into(),
+        ([], false) if launches.skipped.keys().all(|(why, _)| **why != *outcome::GRAPH) => {
+            "every launch had to be skipped; `warplight profile` can time them".into()
+        }
         ([], false) => {
             "every launch had to be skipped; turn graphs off, or time them with `warplight profile`".into()
         }

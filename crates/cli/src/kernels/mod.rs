@@ -66,7 +66,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         request.sections.extend(Set::Basic.sections());
     }
     lists::check_names(&request.metrics, args)?;
-    args.borrowed.notices().iter().for_each(console::notice);
+    args.notices().iter().for_each(console::notice);
 
     let by_range = !request.inside.is_empty() || !request.outside.is_empty();
     let lanes = if by_range { "cuda,nvtx" } else { "cuda" };

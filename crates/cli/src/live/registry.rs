@@ -196,7 +196,7 @@ impl Session {
     /// Removes a session that has ended. One whose last window cannot be saved yet stays, unlisted.
     pub fn bury(&self) {
         let Ok(_turn) = self.turn(Duration::ZERO) else { return };
-        match window::save_pending(self, Patience::of(Duration::ZERO)) {
+        match window::save_pending(self, Patience::of(Some(Duration::ZERO))) {
             Ok(saved) => {
                 if let Some(shown) = saved.map(|saved| console::shell_word(&saved.shown)) {
                     console::notice(format_args!(

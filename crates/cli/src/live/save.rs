@@ -1,5 +1,6 @@
 //! Turning a stretch of a running job's live logs into a report of its own.
 
+use std::collections::HashMap;
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io;
@@ -17,9 +18,9 @@ use super::span;
 use crate::{console, input, profile};
 
 const POLL: Duration = Duration::from_millis(5);
-/// How long processes get to hand over their records, unless the user says otherwise.
-pub const PATIENCE_SECONDS: &str = "5";
-pub const PATIENCE: Duration = Duration::from_secs(5);
+/// How long processes may hand over nothing, unless the user sets a limit. One whose GPU is working
+/// through a long queue is waited for.
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
 /// How many processes that did not answer are named.
 const NAMED: usize = 8;
 
@@ -28,11 +29,16 @@ const NAMED: usize = 8;
 pub struct Patience {
     in_all: Duration,
     since: Instant,
+    restarts_on_progress: bool,
 }
 
 impl Patience {
-    pub fn of(in_all: Duration) -> Self {
-        Self { in_all, since: Instant::now() }
+    pub fn of(timeout: Option<Duration>) -> Self {
+        Self {
+            in_all: timeout.unwrap_or(DEFAULT_TIMEOUT),
+            since: Instant::now(),
+            restarts_on_progress: timeout.is_none(),
+        }
     }
 }
 
@@ -50,7 +56,7 @@ pub struct Saved {
 pub fn copy_logs(
     homes: &[PathBuf],
     report: &Path,
-    (moment, patience): (i64, Patience),
+    (moment, mut patience): (i64, Patience),
     mut choose: impl FnMut(&JobLog, bool) -> Option<Excerpt>,
 ) -> Result<Vec<String>> {
     let raw = report.join(RAW_FOLDER);
@@ -60,7 +66,7 @@ pub fn copy_logs(
     File::options().append(true).create(true).open(report.join(MARKER)).with_context(unwritable)?;
 
     let mut waiting: Vec<PathBuf> = homes.iter().flat_map(|home| logs::paths(home)).collect();
-    let mut unanswered = Vec::new();
+    let (mut unanswered, mut reached) = (Vec::new(), HashMap::new());
     while !waiting.is_empty() {
         let out_of_time = patience.since.elapsed() >= patience.in_all;
         for mut log in std::mem::take(&mut waiting).into_iter().filter_map(JobLog::open) {
@@ -69,6 +75,11 @@ pub fn copy_logs(
             log.reader.refresh().with_context(|| format!("cannot read {}", log.path.display()))?;
             let behind = log.written_up_to().filter(|&time| time <= moment && state.is_alive());
             if behind.is_some() && state == State::Running && !out_of_time {
+                let has_moved =
+                    reached.insert(log.path.clone(), behind).is_some_and(|before| before != behind);
+                if has_moved && patience.restarts_on_progress {
+                    patience.since = Instant::now();
+                }
                 waiting.push(log.path);
                 continue;
             }

@@ -191,7 +191,7 @@ pub fn shutdown(args: &Shutdown) -> Result<ExitCode> {
         );
     }
     if is_on_demand {
-        window::stop_group(&group, save::PATIENCE)?;
+        window::stop_group(&group, None)?;
     }
     let Some(number) = args.kill.0 else {
         for session in group.members() {

@@ -15,7 +15,7 @@ use warplight_report::{Knowledge, Report};
 
 use super::logs::{self, JobLog};
 use super::registry::Description;
-use super::{Flags, save, snapshot, span};
+use super::{Flags, snapshot, span};
 use crate::console;
 use crate::profile::Output;
 
@@ -113,12 +113,7 @@ impl Sentry {
         let attempt = || -> Result<PathBuf> {
             let about = &self.about;
             let output = Output::claim(&snapshot::beside(Path::new(&about.report)), about.run.pid, false)?;
-            let saved = snapshot::take(
-                &[about.logs.clone().into()],
-                Some(about.run.clone()),
-                output,
-                save::PATIENCE,
-            )?;
+            let saved = snapshot::take(&[about.logs.clone().into()], Some(about.run.clone()), output, None)?;
             saved.conclude(Report::open(&saved.path, &Knowledge::default(), &|_, _| {})?)?;
             Ok(saved.shown)
         };

@@ -29,9 +29,9 @@ pub struct Args {
     /// Replace an existing report of that name
     #[arg(short, long, value_name = "true|false", num_args = 0..=1, default_value = "false", default_missing_value = "true", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     force_overwrite: bool,
-    /// How long the processes get to hand over their records
-    #[arg(long, value_name = "SECONDS", default_value = save::PATIENCE_SECONDS, value_parser = seconds)]
-    timeout: Duration,
+    /// How long the processes get to hand over their records [default: until none has come for 5 s]
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    timeout: Option<Duration>,
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
@@ -66,7 +66,12 @@ pub fn beside(report: &Path) -> OsString {
 }
 
 /// Copies what the logs under `homes` hold. `launched` is what their launcher says, if it is known.
-pub fn take(homes: &[PathBuf], launched: Option<Run>, output: Output, patience: Duration) -> Result<Saved> {
+pub fn take(
+    homes: &[PathBuf],
+    launched: Option<Run>,
+    output: Output,
+    timeout: Option<Duration>,
+) -> Result<Saved> {
     let moment = clock::realtime();
     // The limit in time counts back from the job's last event, so that a hung job keeps what led there.
     let (mut active, mut age, mut first) = (0, 0, None::<Identity>);
@@ -89,7 +94,7 @@ pub fn take(homes: &[PathBuf], launched: Option<Run>, output: Output, patience: 
         (earliest, latest) = (earliest.min(from.max(kept)), latest.max(until));
         Some(Excerpt { from, until, ..Excerpt::default() })
     };
-    let copied = save::copy_logs(homes, &output.path, (moment, Patience::of(patience)), choose).and_then(
+    let copied = save::copy_logs(homes, &output.path, (moment, Patience::of(timeout)), choose).and_then(
         |unanswered| {
             let window = Window { start_ns: earliest, end_ns: Some(latest) };
             let run = launched.unwrap_or_else(|| unknown_run(first));

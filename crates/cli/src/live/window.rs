@@ -53,9 +53,9 @@ pub struct Start {
 pub struct Stop {
     #[command(flatten)]
     which: Which,
-    /// How long the processes get to hand over their records
-    #[arg(long, value_name = "SECONDS", default_value = save::PATIENCE_SECONDS, value_parser = seconds)]
-    timeout: Duration,
+    /// How long the processes get to hand over their records [default: until none has come for 5 s]
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    timeout: Option<Duration>,
 }
 
 /// A window that has a report waiting for it.
@@ -124,7 +124,7 @@ pub fn start(args: &Start) -> Result<ExitCode> {
     while is_open() && group.is_alive() && began.elapsed() < duration {
         std::thread::sleep(duration.saturating_sub(began.elapsed()).min(Duration::from_millis(100)));
     }
-    if !is_open() || !stop_group(&group, save::PATIENCE)? {
+    if !is_open() || !stop_group(&group, None)? {
         console::notice("the window was closed sooner, by `stop` or by the program's end");
     }
     Ok(ExitCode::SUCCESS)
@@ -217,7 +217,7 @@ pub fn stop(args: &Stop) -> Result<ExitCode> {
 }
 
 /// Closes the window, writes its report and prints its summary. False if there was none.
-pub fn stop_group(group: &Group, patience: Duration) -> Result<bool> {
+pub fn stop_group(group: &Group, timeout: Option<Duration>) -> Result<bool> {
     // All close before any is saved, since saving may have to wait.
     let close = |sessions: &[Session]| {
         let held = take_turns(sessions)?;
@@ -227,7 +227,7 @@ pub fn stop_group(group: &Group, patience: Duration) -> Result<bool> {
     let mut held = close(group.members())?;
     held.extend(close(&group.latecomers()).unwrap_or_default());
     let Some(asked) = held.iter().find_map(|(session, _)| asked_of(session)) else { return Ok(false) };
-    let (patience, mut whole) = (Patience::of(patience), None::<Saved>);
+    let (patience, mut whole) = (Patience::of(timeout), None::<Saved>);
     for (session, _) in &held {
         match (&mut whole, save_pending(session, patience)?) {
             (Some(whole), Some(part)) => whole.unanswered.extend(part.unanswered),
@@ -246,7 +246,9 @@ pub fn stop_at_end(session: &Session, run: &Run, knowledge: &Knowledge) -> Resul
     // Ranks end together, and only one may find that it is the last.
     let marker = File::options().append(true).open(Path::new(&asked.report).join(folder::MARKER));
     let _ = marker.as_ref().ok().filter(|_| session.about.job.is_some()).map(File::lock);
-    let Some(mut saved) = save_pending(session, Patience::of(Duration::ZERO))? else { return Ok(false) };
+    let Some(mut saved) = save_pending(session, Patience::of(Some(Duration::ZERO)))? else {
+        return Ok(false);
+    };
     saved.run.exit = run.exit;
     if session.fellows().iter().filter_map(asked_of).any(|other| other.report == asked.report) {
         Report::open(&saved.path, knowledge, &|_, _| {})?;

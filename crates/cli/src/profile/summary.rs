@@ -3,7 +3,7 @@
 use std::io;
 use std::path::Path;
 
-use warplight_analysis::summaries::{KERNELS, RANGES, Sum};
+use warplight_analysis::summaries::{FOLDED_RANGES, KERNELS, Sum};
 use warplight_analysis::text::{counted, duration, for_terminal, shortened, with_commas};
 use warplight_analysis::{Detail, gpu_busy};
 use warplight_report::tables::{ApiCall, Graph, Kernel, Mark, Memcpy, Memset, Range};
@@ -60,7 +60,7 @@ pub fn print(report: &Report, run: &Run, shown: &Path, gpu_required: bool) -> Re
         lines => say(format_args!("  losses    {}", lines.join("\n            "))),
     }
     top("Top kernels", &KERNELS, report)?;
-    top("Top ranges", &RANGES, report)?;
+    top("Top ranges", &FOLDED_RANGES, report)?;
     crate::analyze::closing(report, &crate::remote::known_as(shown))?;
 
     let traced = |lane: &str| run.traced.iter().any(|traced| traced == lane);
@@ -72,6 +72,9 @@ pub fn print(report: &Report, run: &Run, shown: &Path, gpu_required: bool) -> Re
         );
     }
     causes.iter().for_each(|cause| console::cause("\nwarning: ", cause));
+    if let Some(line) = diagnosis::untraced(report) {
+        say(format_args!("\nnote: {line}"));
+    }
     if traced("nvtx") && !diagnosis::has_nvtx(report) {
         let why = match &run.windows {
             Some(windows)

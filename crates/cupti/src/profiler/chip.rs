@@ -28,7 +28,7 @@ pub struct Metric {
 /// Some metrics, scheduled into passes.
 pub struct Plan<'a> {
     pub(super) chip: Chip<'a>,
-    /// One for each that was wanted, in order.
+    /// Those that were wanted, in order and each once.
     pub metrics: Vec<Metric>,
     /// Of those that are present.
     pub(super) names: Names,
@@ -104,7 +104,12 @@ impl<'a> Chip<'a> {
 
     /// Each wanted metric is a list of names to resolve.
     pub fn plan(&self, wanted: &[Vec<&str>]) -> Result<Plan<'a>, Failure> {
-        let mut metrics: Vec<Metric> = wanted.iter().map(|names| self.resolve(names)).collect();
+        let mut metrics: Vec<Metric> = Vec::new();
+        for metric in wanted.iter().map(|names| self.resolve(names)) {
+            if metrics.iter().all(|earlier| earlier.name != metric.name) {
+                metrics.push(metric);
+            }
+        }
         // One metric that this context may not read, as under MIG, fails a whole addition.
         let (chip, names) = self.holding(Names::of(metrics.iter())).or_else(|_| {
             let scratch = self.another()?;
@@ -122,6 +127,22 @@ impl<'a> Chip<'a> {
             (config, self.cupti.send(params::Passes { size, image, passes: 0 })?.passes as u32)
         };
         Ok(Plan { chip, metrics, names, config, passes })
+    }
+
+    /// Takes each group of wanted metrics in turn, if it still fits in one pass. Also gives the names
+    /// of those that did not.
+    pub fn plan_one_pass(&self, groups: &[Vec<Vec<&str>>]) -> Result<(Plan<'a>, Vec<String>), Failure> {
+        let (mut taken, mut left_out) = (Vec::new(), Vec::new());
+        for group in groups {
+            let with_group = [&taken[..], group].concat();
+            if self.plan(&with_group)?.passes <= 1 {
+                taken = with_group;
+            } else {
+                let metrics = group.iter().map(|names| self.resolve(names));
+                left_out.extend(metrics.filter(|metric| metric.present).map(|metric| metric.name));
+            }
+        }
+        Ok((self.plan(&taken)?, left_out))
     }
 
     /// Metrics can only be added to a host object, so each attempt needs a fresh one.

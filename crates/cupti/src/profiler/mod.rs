@@ -56,12 +56,11 @@ impl Failure {
 
 impl Cupti {
     pub fn has_range_profiler(&self) -> bool {
-        // SAFETY: the symbol is taken as an address, and never called.
-        unsafe { self.library.function::<*const ()>(params::Enable::FUNCTION) }.is_some()
+        params::Enable::function(&self.profiler_functions).is_some()
     }
 
     /// libcupti opens these by their bare names, which finds them only if they are loaded already or
-    /// on the library path. Call it before anything else here.
+    /// on the library path. Call it before anything else here, and never in a callback.
     pub fn load_companions(&self) {
         let places = [Some(self.path.clone()), fs::canonicalize(&self.path).ok()];
         for name in COMPANIONS {

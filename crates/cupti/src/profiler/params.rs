@@ -3,10 +3,11 @@
 //! Pointers are held as addresses. `tests/headers.rs` holds every offset and size against the headers.
 #![allow(unsafe_code)]
 
-use std::ffi::CStr;
+use std::ffi::{CStr, c_void};
 use std::mem::offset_of;
 
 use super::Failure;
+use crate::loading::Loaded;
 use crate::{Code, Cupti, abi};
 
 /// A struct of parameters, as the headers can check it.
@@ -21,7 +22,12 @@ pub struct Layout {
 pub(crate) trait Params: Sized {
     const FUNCTION: &'static CStr;
     const LAYOUT: Layout;
+
+    fn function(functions: &ProfilerFunctions) -> Option<Function>;
 }
+
+/// Each of the profiler's functions takes a pointer to its parameters.
+type Function = unsafe extern "C" fn(*mut c_void) -> u32;
 
 /// What CUPTI is given. The tail is for a later release that looks at a field beyond the size.
 #[repr(C)]
@@ -52,9 +58,24 @@ macro_rules! params {
                     };
                     Layout { name: concat!("CUpti_", $struct, "_Params"), size, members }
                 };
+
+                fn function(functions: &ProfilerFunctions) -> Option<Function> {
+                    functions.$name
+                }
             }
         )*
         pub const LAYOUTS: &[Layout] = &[$($name::LAYOUT),*];
+
+        /// Looked up when CUPTI is opened, like all its functions.
+        #[allow(non_snake_case, reason = "each is named after its parameters")]
+        pub(crate) struct ProfilerFunctions { $($name: Option<Function>),* }
+
+        impl ProfilerFunctions {
+            pub(crate) fn resolve(library: Loaded) -> Self {
+                // SAFETY: every one of them has that signature.
+                unsafe { Self { $($name: library.function($function)),* } }
+            }
+        }
     };
 }
 
@@ -157,10 +178,10 @@ impl Cupti {
     /// memory of the size that is passed along.
     pub(crate) unsafe fn send<P: Params>(&self, fields: P) -> Result<P, Failure> {
         let mut framed = Framed { size: P::LAYOUT.size, private: 0, fields, tail: [0; _] };
-        // SAFETY: each of these functions takes a pointer to its parameters, and the caller vouches for them.
-        let code = unsafe {
-            let function = self.library.function::<unsafe extern "C" fn(*mut Framed<P>) -> u32>(P::FUNCTION);
-            function.map_or(abi::error::NOT_IMPLEMENTED, |function| function(&mut framed))
+        let code = match P::function(&self.profiler_functions) {
+            // SAFETY: these are that function's parameters, and the caller vouches for them.
+            Some(function) => unsafe { function((&raw mut framed).cast()) },
+            None => abi::error::NOT_IMPLEMENTED,
         };
         if code == 0 { Ok(framed.fields) } else { Err(Failure::Call(P::FUNCTION, Code(code))) }
     }

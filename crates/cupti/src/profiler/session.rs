@@ -1,4 +1,4 @@
-//! The counters of one launch, in the order of calls that NVIDIA's own callback sample makes.
+//! The counters of one launch.
 //!
 //! A session lasts from a launch's entry to its exit. So none is ever open across a graph launch, a
 //! capture, a fork or the end of a context, and the hardware is free whenever the program is not launching.

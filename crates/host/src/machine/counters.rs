@@ -1,9 +1,9 @@
-//! Whether the driver would let this process read GPU counters. It follows the driver's own rules
-//! for permission; no counter is read.
+//! Whether this process can read GPU counters. The driver's own rules for permission say whether to
+//! try and what the fix is; reading one gives the answer.
 
 use warplight_cupti::Capability;
 
-use super::{CuptiCopy, Machine, Platform, Runtime};
+use super::{CounterTest, CuptiCopy, Machine, Platform, Runtime};
 use crate::advice::{Tag, grant_for};
 use crate::causes::Cause;
 
@@ -32,8 +32,44 @@ impl Verdict {
     }
 }
 
+impl CounterTest {
+    /// The id of the cause and its evidence, unless the counter was read.
+    fn refusal(&self) -> Option<(&str, String)> {
+        if self.read {
+            return None;
+        }
+        // These say nothing about counters.
+        let asides = ["slow-cuinit", "queue-not-shared", "cupti-untested", "cupti-flush-unsafe"];
+        let problem = self.problems.iter().find(|problem| !asides.contains(&problem.id.as_str()));
+        Some(match (problem, &self.fault, &self.error) {
+            (Some(problem), ..) => (&problem.id, problem.detail.clone()),
+            (_, Some(fault), _) => ("counters-failed", format!("the test {fault}")),
+            (_, _, Some(error)) => ("counters-failed", format!("the test kernel could not run: {error}")),
+            _ => ("counters-failed", "the test kernel ran, and its duration counter gave no number".into()),
+        })
+    }
+}
+
 impl Machine {
     pub fn counters(&self) -> Verdict {
+        let expected = self.counters_by_rules();
+        let Some(test) = &self.counter_test else { return expected };
+        let refusal = test.refusal().map(|(id, _)| id);
+        match refusal {
+            None if expected.answer == Some(true) => {
+                Verdict::new(Some(true), format!("one was read on GPU {}; {}", test.gpu, expected.why))
+            }
+            None => Verdict::new(Some(true), format!("one was read on GPU {}", test.gpu)),
+            Some("queue-timeout") => Verdict::new(None, "others are using them, and the turn did not come"),
+            Some(_) if self.tracing().answer != Some(true) => {
+                Verdict::new(Some(false), "they need tracing to work")
+            }
+            Some(_) => Verdict::new(Some(false), format!("reading one on GPU {} failed", test.gpu)),
+        }
+    }
+
+    /// What can be told without trying.
+    pub fn counters_by_rules(&self) -> Verdict {
         let mig = self.any_gpu(|gpu| gpu.mig) == Some(true);
         let gpus = &self.cuda.gpus;
         let too_old = !gpus.is_empty() && gpus.iter().all(|gpu| gpu.described().capability.is_retired());
@@ -180,6 +216,11 @@ impl Machine {
             let evidence =
                 format!("DCGM is running, and holds the counters while it watches this GPU ({gpu})");
             causes.push(Cause::within("perfmon-held-by-other", evidence, &setting.clone().with([Tag::Dcgm])));
+        }
+        let refusal = self.counter_test.as_ref().and_then(CounterTest::refusal);
+        if let Some((id, evidence)) = refusal.filter(|_| self.tracing().answer == Some(true)) {
+            let of_platform = self.platform_cause(&evidence).filter(|_| id == "counters-admin-only");
+            causes.push(of_platform.unwrap_or_else(|| Cause::within(id, evidence, &setting)));
         }
         if let Some(lock) = self.system.locks.iter().find(|lock| !lock.writable || lock.held == Some(true)) {
             let state = if lock.writable { "is held by a process" } else { "cannot be written by this user" };

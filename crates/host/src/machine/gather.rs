@@ -14,8 +14,6 @@ use crate::grants::{Grants, NodeAccess};
 const FIRST_USER_NAMESPACE: &str = "user:[4026531837]";
 const FIRST_PID_NAMESPACE: &str = "pid:[4026531836]";
 const CAPABILITY_BITS: [(&str, u32); 2] = [("sys_admin", 21), ("perfmon", 38)];
-/// gVisor has always made up this build date for its kernel.
-const GVISOR_BUILD: &str = "Sun Jan 10 15:06:54 PST 2016";
 
 impl System {
     pub fn gather() -> Self {
@@ -122,7 +120,7 @@ fn platform() -> Option<Platform> {
     let exists = |path: &str| Path::new(path).exists();
     let kernel = read("/proc/version");
     let says = |words: &str| kernel.as_ref().is_some_and(|kernel| kernel.contains(words));
-    if says(GVISOR_BUILD) || says("gvisor") || exists("/proc/gvisor") {
+    if warplight_core::sandbox::is_gvisor() {
         Some(Platform::Gvisor)
     } else if exists("/dev/dxg") || says("microsoft") || says("Microsoft") {
         Some(Platform::Wsl)

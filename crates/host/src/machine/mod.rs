@@ -3,6 +3,7 @@
 //! Readers ignore keys that they do not know and default those that are missing, so keys can be added.
 
 mod counters;
+mod each_gpu;
 mod gather;
 mod granted;
 mod judge;
@@ -37,6 +38,8 @@ saved! {
         pub cupti: Vec<CuptiCopy>,
         /// Unset if the driver did not get far enough to try.
         pub test: Option<Test>,
+        /// Unset if the other facts rule counters out.
+        pub counter_test: Option<CounterTest>,
     }
 
     /// What can be seen without touching the driver.
@@ -145,8 +148,32 @@ saved! {
         pub init_seconds: Option<f64>,
         pub launched: u64,
         pub recorded: u64,
+        /// One for each visible GPU, in order, as far as the test came.
+        pub gpus: Vec<GpuTest>,
         pub cupti: Option<String>,
         /// What the recorder complained of.
+        pub problems: Vec<Problem>,
+        pub error: Option<String>,
+        pub fault: Option<Fault>,
+    }
+
+    pub struct GpuTest {
+        pub launched: u64,
+        pub recorded: u64,
+        pub error: Option<String>,
+        /// The most by which a kernel seemed to start before its launch call, or to end after the wait for it.
+        pub kernel_misplaced_ns: i64,
+        /// The most by which a launch call lay outside the NVTX range around it.
+        pub call_misplaced_ns: i64,
+        /// Kernels whose launch call was not recorded, and those whose call is on another thread than its range.
+        pub without_call: u64,
+        pub on_other_thread: u64,
+    }
+
+    /// One counter of a test kernel, read under `warplight kernels`.
+    pub struct CounterTest {
+        pub gpu: u32,
+        pub read: bool,
         pub problems: Vec<Problem>,
         pub error: Option<String>,
         pub fault: Option<Fault>,

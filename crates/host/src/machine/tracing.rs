@@ -2,6 +2,7 @@
 
 use warplight_cupti::Version;
 
+use super::each_gpu::is_busy;
 use super::{CuptiCopy, Machine, Platform, Test, Verdict};
 use crate::advice::{Setting, Tag};
 use crate::causes::Cause;
@@ -18,10 +19,17 @@ impl CuptiCopy {
 impl Machine {
     pub fn tracing(&self) -> Verdict {
         match &self.test {
-            Some(Test { recorded: 1.., fault: None, error: None, cupti, .. }) => {
+            Some(test @ Test { recorded: 1.., fault: None, error: None, cupti, .. }) => {
                 let copy = self.cupti.iter().find(|copy| Some(&copy.path) == cupti.as_ref());
                 let by = copy.map(|copy| format!(" by {}", copy.label())).unwrap_or_default();
-                Verdict::new(Some(true), format!("a test kernel was recorded{by}"))
+                let untraced: Vec<String> =
+                    test.untraced_gpus().map(|(number, _)| number.to_string()).collect();
+                let gpus = match test.gpus.len() {
+                    _ if !untraced.is_empty() => format!(", but not on GPU {}", untraced.join(" or ")),
+                    0 | 1 => String::new(),
+                    count => format!(", on each of the {count} GPUs"),
+                };
+                Verdict::new(Some(true), format!("a test kernel was recorded{by}{gpus}"))
             }
             Some(Test { launched: 1.., recorded: 0, .. }) => {
                 Verdict::new(Some(false), "a test kernel ran and left no record")
@@ -114,6 +122,7 @@ impl Machine {
         let problems = test.problems.iter().filter(|it| !is_left_out(&it.id));
         let mut causes: Vec<Cause> = problems.map(|it| Cause::within(&it.id, &it.detail, &setting)).collect();
         if self.tracing().answer == Some(true) {
+            causes.extend(self.gpu_causes(test, &setting));
             return causes;
         }
         let refusal = test.problems.iter().find(|it| it.id == "tegra-permissions");
@@ -129,9 +138,8 @@ impl Machine {
             (_, _, Some(error)) => format!("the test kernel could not run: {error}"),
             _ => "a test kernel ran and CUPTI gave no record of it, as one does that is too old".into(),
         };
-        let is_busy = |error: &String| ["OUT_OF_MEMORY", "UNAVAILABLE"].iter().any(|it| error.contains(it));
         let is_vague = causes.iter().all(|cause| cause.id == "cupti-error");
-        if test.error.as_ref().is_some_and(is_busy) {
+        if test.error.as_deref().is_some_and(is_busy) {
             causes.insert(0, Cause::within("gpu-busy", seen, &setting));
         } else if is_vague && self.copy_cause().is_none() {
             let likeliest = self.platform_cause(&seen).or_else(|| self.shadowing(&seen));

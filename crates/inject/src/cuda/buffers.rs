@@ -1,103 +1,170 @@
 //! The buffers that we lend to CUPTI. Those still out tell how far its deliveries are complete.
+//!
+//! They are lent zeroed. CUPTI would otherwise zero each one itself, on the program's thread.
 #![allow(unsafe_code)]
 
+use std::collections::VecDeque;
 use std::sync::Mutex;
 
+use foldhash::HashMap;
 use warplight_log::clock;
 
+use super::sizing::{SMALLEST, Sizing};
 use crate::lock;
 
-/// An unfinished kernel holds back its whole buffer, so a larger one would lose more to a kill.
-const BYTES: usize = 1 << 20;
-const SPARES: usize = 4;
+const SPARE_BYTES: usize = 4 << 20;
 
 #[derive(Default)]
 pub struct Buffers(Mutex<State>);
 
 #[derive(Default)]
 struct State {
-    lent: Vec<Lent>,
-    spare: Vec<usize>,
-    deliveries: u64,
-    last_delivery: i64,
+    /// By address.
+    lent: HashMap<usize, Lent>,
+    /// Oldest first.
+    spare: VecDeque<Buffer>,
+    spare_bytes: usize,
+    sizing: Sizing,
+    deliveries: Deliveries,
+}
+
+#[derive(Clone, Copy)]
+pub struct Buffer {
+    pub start: usize,
+    pub bytes: usize,
 }
 
 struct Lent {
-    start: usize,
     bytes: usize,
+    thread: usize,
     /// No record in it is older than this real time.
     since: i64,
     arriving: bool,
+    /// The final flush did not bring it back, so no later one will.
+    unreachable: bool,
+}
+
+/// How many buffers have come back, and when the last one did, on the monotonic clock.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Deliveries {
+    pub count: u64,
+    pub last: i64,
 }
 
 /// A buffer in the middle of its delivery. Dropping this takes it back.
-pub struct Arrival<'a>(&'a Buffers, usize);
+pub struct Arrival<'a> {
+    buffers: &'a Buffers,
+    /// Unset if another profiler lent it.
+    ours: Option<Buffer>,
+}
 
 /// What CUPTI still holds after a flush.
+#[derive(Clone, Copy, Default)]
 pub struct Held {
     /// The time from which records may be missing.
     pub since: Option<i64>,
     pub arriving: bool,
 }
 
-/// An address and a size. It comes from `malloc`, because a profiler that takes over our callbacks
-/// will `free` it.
-pub fn allocate() -> (usize, usize) {
-    // SAFETY: `malloc` has no preconditions, and aligns to 16.
-    let attempt =
-        |bytes| Some((unsafe { libc::malloc(bytes) } as usize, bytes)).filter(|(start, _)| *start != 0);
-    attempt(BYTES).or_else(|| attempt(BYTES / 64)).unwrap_or((0, 0))
+impl Buffer {
+    /// It comes from `calloc`, because a profiler that takes over our callbacks will `free` it.
+    pub fn allocate(wanted: usize) -> Self {
+        for bytes in [wanted, SMALLEST] {
+            // SAFETY: `calloc` has no preconditions, and aligns to 16.
+            let start = unsafe { libc::calloc(1, bytes) } as usize;
+            if start != 0 {
+                return Self { start, bytes };
+            }
+        }
+        Self { start: 0, bytes: 0 }
+    }
 }
 
 impl Buffers {
-    pub fn lend(&self) -> (usize, usize) {
+    pub fn lend(&self) -> Buffer {
+        // SAFETY: the call has no preconditions.
+        let thread = unsafe { libc::pthread_self() } as usize;
         let mut state = lock(&self.0);
-        let (start, bytes) = state.spare.pop().map_or_else(allocate, |start| (start, BYTES));
-        if start != 0 {
-            // SAFETY: the buffer is ours alone, and longer than a word.
-            unsafe { (start as *mut u64).write(0) };
-            state.lent.push(Lent { start, bytes, since: clock::realtime(), arriving: false });
+        let wanted = state.sizing.next(thread, clock::monotonic());
+        let buffer = state.take_spare(wanted).unwrap_or_else(|| Buffer::allocate(wanted));
+        if buffer.start != 0 {
+            let since = clock::realtime();
+            let lent = Lent { bytes: buffer.bytes, thread, since, arriving: false, unreachable: false };
+            state.lent.insert(buffer.start, lent);
         }
-        (start, bytes)
+        buffer
     }
 
-    pub fn receive(&self, start: usize) -> Arrival<'_> {
-        lock(&self.0)
-            .lent
-            .iter_mut()
-            .filter(|lent| lent.start == start)
-            .for_each(|lent| lent.arriving = true);
-        Arrival(self, start)
+    /// `used` is the size of the buffer's records.
+    pub fn receive(&self, start: usize, used: usize) -> Arrival<'_> {
+        let mut guard = lock(&self.0);
+        let state = &mut *guard;
+        let Some(lent) = state.lent.get_mut(&start) else { return Arrival { buffers: self, ours: None } };
+        lent.arriving = true;
+        state.sizing.refund(lent.thread, lent.bytes.saturating_sub(used));
+        Arrival { buffers: self, ours: Some(Buffer { start, bytes: lent.bytes }) }
     }
 
-    /// How many buffers have come back, and when the last one did.
-    pub fn deliveries(&self) -> (u64, i64) {
-        let state = lock(&self.0);
-        (state.deliveries, state.last_delivery)
+    pub fn give_up_on_lent(&self) {
+        lock(&self.0).lent.values_mut().for_each(|lent| lent.unreachable = true);
     }
 
-    /// Call it after a flush that began at `flushed_at`.
-    pub fn held(&self, flushed_at: i64) -> Held {
+    pub fn has_reachable(&self) -> bool {
+        lock(&self.0).lent.values().any(|lent| !lent.unreachable)
+    }
+
+    pub fn deliveries(&self) -> Deliveries {
+        lock(&self.0).deliveries
+    }
+
+    /// What is still out of the records from before `time`, which must be past.
+    pub fn held(&self, time: i64) -> Held {
         let mut state = lock(&self.0);
-        for empty in state.lent.iter_mut().filter(|lent| !lent.arriving && looks_empty(lent.start)) {
-            empty.since = empty.since.max(flushed_at);
+        state.sizing.forget_idle_threads(clock::monotonic());
+        let mut held = Held::default();
+        for (&start, lent) in state.lent.iter_mut().filter(|(_, lent)| lent.since < time) {
+            if !lent.arriving && looks_empty(start) {
+                lent.since = time;
+            } else {
+                held.since = Some(held.since.map_or(lent.since, |since| since.min(lent.since)));
+                held.arriving |= lent.arriving;
+            }
         }
-        let older = || state.lent.iter().filter(|lent| lent.since < flushed_at);
-        Held { since: older().map(|lent| lent.since).min(), arriving: older().any(|lent| lent.arriving) }
+        held
+    }
+}
+
+impl State {
+    fn take_spare(&mut self, bytes: usize) -> Option<Buffer> {
+        let place = self.spare.iter().rposition(|spare| spare.bytes == bytes)?;
+        self.spare_bytes -= bytes;
+        self.spare.remove(place)
+    }
+
+    fn keep_spare(&mut self, buffer: Buffer) {
+        self.spare.push_back(buffer);
+        self.spare_bytes += buffer.bytes;
+        while self.spare_bytes > SPARE_BYTES
+            && let Some(oldest) = self.spare.pop_front()
+        {
+            self.spare_bytes -= oldest.bytes;
+            // SAFETY: it came from `calloc`, and CUPTI has finished with it.
+            unsafe { libc::free(oldest.start as *mut libc::c_void) };
+        }
     }
 }
 
 impl Drop for Arrival<'_> {
     fn drop(&mut self) {
-        let mut state = lock(&self.0.0);
-        (state.deliveries, state.last_delivery) = (state.deliveries + 1, clock::realtime());
-        // A buffer that another profiler lent is not ours to free.
-        let Some(index) = state.lent.iter().rposition(|lent| lent.start == self.1) else { return };
-        if state.lent.swap_remove(index).bytes == BYTES && state.spare.len() < SPARES {
-            state.spare.push(self.1);
-        } else {
-            // SAFETY: it came from `allocate`, and CUPTI has finished with it.
-            unsafe { libc::free(self.1 as *mut libc::c_void) };
+        if let Some(buffer) = self.ours {
+            // SAFETY: CUPTI has given the buffer back, and nobody else has it until it is a spare.
+            unsafe { (buffer.start as *mut u8).write_bytes(0, buffer.bytes) };
+        }
+        let mut state = lock(&self.buffers.0);
+        state.deliveries = Deliveries { count: state.deliveries.count + 1, last: clock::monotonic() };
+        if let Some(buffer) = self.ours {
+            state.lent.remove(&buffer.start);
+            state.keep_spare(buffer);
         }
     }
 }

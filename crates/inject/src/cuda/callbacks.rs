@@ -7,12 +7,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use warplight_cupti::abi::{domain, driver_call, event, runtime_call, setting};
-use warplight_cupti::{Activities, Call, Code};
+use warplight_cupti::{Activities, Call, Code, Context};
 use warplight_log::clock;
 use warplight_log::records::{CudaReady, StreamName, cause};
 
-use super::{Tracer, buffers, choose, counters, flush, setup, tracer};
-use crate::{guard_slow, process};
+use super::buffers::Buffer;
+use super::requests::Flush;
+use super::{Tracer, choose, counters, setup, sizing, tracer};
+use crate::{guard_slow, lock, process};
 
 const SLOW_CUINIT: Duration = Duration::from_secs(5);
 
@@ -31,10 +33,12 @@ pub const RELEASES: [(u32, u32); 2] = [
 
 /// Calls that always leave a record, and are slow enough that a callback adds nothing. If they
 /// happen and no record comes, somebody else is getting our buffers.
-pub const WITNESSES: [(u32, u32); 3] = [
+pub const CANARY_CALLS: [(u32, u32); 5] = [
     (domain::RUNTIME, runtime_call::DEVICE_SYNCHRONIZE),
     (domain::DRIVER, driver_call::CTX_SYNCHRONIZE),
+    (domain::DRIVER, driver_call::CTX_SYNCHRONIZE_V2),
     (domain::DRIVER, driver_call::STREAM_SYNCHRONIZE),
+    (domain::DRIVER, driver_call::STREAM_SYNCHRONIZE_PTSZ),
 ];
 
 #[repr(C)]
@@ -73,6 +77,11 @@ pub unsafe extern "C" fn on_event(_: *mut c_void, domain: u32, id: u32, data: *c
                 tracer.on_call((domain, id), unsafe { data.cast::<u32>().read() } == setting::API_ENTER);
             }
             (domain::RESOURCE, event::CUINIT_FINISHED) => tracer.on_ready(),
+            (domain::RESOURCE, event::CONTEXT_CREATED) => {
+                // SAFETY: that is this event's data.
+                let device = tracer.cupti.device_of(unsafe { Context::of_resource(data) });
+                lock(&tracer.devices).in_use.extend(device);
+            }
             (domain::STATE, event::FATAL_ERROR) => {
                 // SAFETY: that is the state domain's data, and its message is null or a C string.
                 let (code, message) = unsafe {
@@ -101,9 +110,9 @@ impl Tracer {
 
     fn on_call(&self, call: (u32, u32), entering: bool) {
         match call {
-            _ if !entering && WITNESSES.contains(&call) => {
-                self.last_witness.store(clock::realtime(), Relaxed);
-                self.flush_if_exiting();
+            _ if !entering && CANARY_CALLS.contains(&call) => {
+                self.last_canary.store(clock::monotonic(), Relaxed);
+                self.after_synchronisation();
             }
             _ if !entering => {}
             (domain::DRIVER, driver_call::PROFILER_START) => {
@@ -119,11 +128,10 @@ impl Tracer {
                     self.recorder.release_window(held);
                 }
                 // Servers kill their workers soon after this call.
-                self.flush_from_program(false);
+                self.ask_for_flush(Flush::Complete, "at cudaProfilerStop");
             }
-            // Libraries release a context all the time, and only the last release destroys it.
-            _ if RELEASES.contains(&call) => self.flush_from_program(false),
-            _ if DESTRUCTIVE.contains(&call) => self.flush_from_program(true),
+            _ if RELEASES.contains(&call) => self.before_release(),
+            _ if DESTRUCTIVE.contains(&call) => self.before_destruction(),
             _ => {}
         }
     }
@@ -134,8 +142,8 @@ impl Tracer {
 /// # Safety
 /// The three pointers must be writable.
 pub unsafe extern "C" fn on_request(buffer: *mut *mut u8, size: *mut usize, max_records: *mut usize) {
-    let (start, bytes) =
-        guard_slow(None, || Some(tracer()?.buffers.lend())).unwrap_or_else(buffers::allocate);
+    let lent = guard_slow(None, || Some(tracer()?.buffers.lend()));
+    let Buffer { start, bytes } = lent.unwrap_or_else(|| Buffer::allocate(sizing::SMALLEST));
     // SAFETY: the caller vouches for the pointers.
     unsafe { (*buffer, *size, *max_records) = (start as *mut u8, bytes, 0) };
 }
@@ -145,7 +153,7 @@ pub unsafe extern "C" fn on_request(buffer: *mut *mut u8, size: *mut usize, max_
 pub unsafe extern "C" fn on_complete(_: *mut c_void, _: u32, buffer: *mut u8, _: usize, valid: usize) {
     guard_slow(None, || {
         let tracer = tracer().filter(|_| !buffer.is_null())?;
-        let _returning = tracer.buffers.receive(buffer as usize);
+        let _returning = tracer.buffers.receive(buffer as usize, valid);
         // SAFETY: the caller vouches for the buffer, and the records are read before we return.
         tracer.deliver(unsafe { Activities::new(&tracer.cupti, std::slice::from_raw_parts(buffer, valid)) });
         Some(())
@@ -155,7 +163,7 @@ pub unsafe extern "C" fn on_complete(_: *mut c_void, _: u32, buffer: *mut u8, _:
 /// Call it after CUPTI is loaded, so that the handler runs before CUPTI's own.
 pub fn flush_at_exit() {
     extern "C" fn at_exit() {
-        guard_slow(None, || tracer().map(flush::finish));
+        guard_slow(None, || tracer().map(|tracer| tracer.ask_for_flush(Flush::Final, "at exit")));
     }
     // SAFETY: the handler never unwinds, and the library is never unloaded.
     unsafe { libc::atexit(at_exit) };

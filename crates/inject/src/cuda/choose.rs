@@ -11,6 +11,31 @@ pub struct Rejection {
     pub evidence: String,
 }
 
+/// Why a copy is used only if there is no better one, least serious first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Drawback {
+    CanCrash,
+    /// Only some of the machine's GPUs may be in use, and an old one is often there for the display.
+    LacksOldGpu,
+    NoCounters,
+    LacksNewGpu,
+}
+
+fn drawback(cupti: &Cupti, gpus: &[Gpu], for_counters: bool) -> Option<Drawback> {
+    let unknown = || gpus.iter().filter(|gpu| cupti.knows(gpu.capability) == Some(false));
+    if unknown().any(|gpu| !gpu.capability.is_retired()) {
+        Some(Drawback::LacksNewGpu)
+    } else if for_counters && !cupti.has_range_profiler() {
+        Some(Drawback::NoCounters)
+    } else if unknown().next().is_some() {
+        Some(Drawback::LacksOldGpu)
+    } else if cupti.version == Version::FIRST_13_0 {
+        Some(Drawback::CanCrash)
+    } else {
+        None
+    }
+}
+
 /// Subscribes to the first copy that suits the driver and the GPUs. A copy that the user named is
 /// the only one tried. `for_counters` prefers one that has the Range Profiler.
 pub fn subscribe(
@@ -25,11 +50,14 @@ pub fn subscribe(
         None => Box::new(search::candidates()),
     };
     let mut rejections: Vec<Rejection> = Vec::new();
-    // Only some of the machine's GPUs may be in use, so a doubtful copy is better than none.
-    let mut doubtful = None;
-    let mut only_tracing = None;
+    let mut second_best: Vec<(Drawback, Cupti)> = Vec::new();
     let mut tried = Vec::new();
     for candidate in candidates {
+        // A program that has CUPTI 13 is built for CUDA 13, so an older release is no way round a crash.
+        let has_13 = second_best.iter().any(|(drawback, _)| *drawback == Drawback::CanCrash);
+        if has_13 && candidate.major.is_some_and(|major| major < 13) {
+            continue;
+        }
         let cupti = match load(&candidate, driver_version) {
             Ok(cupti) if tried.contains(&cupti.path) => continue,
             Ok(cupti) => cupti,
@@ -40,12 +68,8 @@ pub fn subscribe(
             }
         };
         tried.push(cupti.path.clone());
-        if unknown_gpu(&cupti, &gpus).is_some() {
-            doubtful.get_or_insert(cupti);
-            continue;
-        }
-        if for_counters && !cupti.has_range_profiler() {
-            only_tracing.get_or_insert(cupti);
+        if let Some(drawback) = drawback(&cupti, &gpus, for_counters) {
+            second_best.push((drawback, cupti));
             continue;
         }
         match cupti.subscribe(callback) {
@@ -57,11 +81,19 @@ pub fn subscribe(
             return Err(conflict);
         }
     }
-    if let Some(cupti) = only_tracing.or(doubtful) {
-        return match cupti.subscribe(callback) {
-            Ok(subscriber) => Ok((cupti, subscriber)),
-            Err(code) => Err(refusal(&cupti, code, &gpus)),
-        };
+    second_best.sort_by_key(|(drawback, _)| *drawback);
+    let mut first_refusal = None;
+    for (_, cupti) in second_best {
+        match cupti.subscribe(callback) {
+            Ok(subscriber) => return Ok((cupti, subscriber)),
+            Err(code) if cause_of(code) == cause::SUBSCRIBER_CONFLICT => {
+                return Err(refusal(&cupti, code, &gpus));
+            }
+            Err(code) => first_refusal = first_refusal.or_else(|| Some(refusal(&cupti, code, &gpus))),
+        }
+    }
+    if let Some(rejection) = first_refusal {
+        return Err(rejection);
     }
     Err(rejections.into_iter().next().unwrap_or_else(|| Rejection {
         cause: cause::CUPTI_NOT_FOUND,
@@ -125,6 +157,7 @@ fn refusal(cupti: &Cupti, code: Code, gpus: &[Gpu]) -> Rejection {
 pub fn cause_of(code: Code) -> &'static str {
     match code.0 {
         error::MULTIPLE_SUBSCRIBERS | error::MAX_LIMIT_REACHED => cause::SUBSCRIBER_CONFLICT,
+        error::INSUFFICIENT_PRIVILEGES if warplight_core::sandbox::is_gvisor() => cause::SANDBOX,
         error::INSUFFICIENT_PRIVILEGES => cause::NO_PERMISSION,
         error::INVALID_DEVICE => cause::CUPTI_TOO_OLD,
         _ => cause::CUPTI_ERROR,

@@ -27,7 +27,7 @@ pub struct Gate<'a> {
 impl<'a> Gate<'a> {
     pub fn new(tracer: &'a Tracer) -> Self {
         let calls_known_to = tracer.recorder.log.get(Status::CudaUpTo).cast_signed();
-        Self { tracer, calls_known_to, offset: tracer.clock_offset.load(Relaxed), calls: BTreeMap::new() }
+        Self { tracer, calls_known_to, offset: tracer.clock.offset(), calls: BTreeMap::new() }
     }
 
     /// The window that is open at a time on CUPTI's clock. A job without windows is all window 0.

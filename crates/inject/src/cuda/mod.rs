@@ -2,21 +2,31 @@
 //!
 //! `choose` subscribes to the best CUPTI, `setup` turns the records on, `callbacks` is what CUPTI
 //! calls, `sink` copies records to the log, and `flush` is the thread that makes CUPTI deliver them.
+//! `devices` and `takeover` find out why records do not come.
+//!
+//! No callback may take the loader's lock, since a library constructor may be waiting for it. That
+//! rules out `dlopen`, `dlsym`, the standard library's threads and thread-locals with destructors.
 
 mod buffers;
 mod callbacks;
 mod choose;
+mod clock;
 mod counters;
+mod devices;
 mod flush;
 mod gate;
+mod requests;
 mod setup;
 mod sink;
+mod sizing;
+mod takeover;
 
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32};
 use std::time::Instant;
 
 use warplight_cupti::Cupti;
+use warplight_cupti::driver::Driver;
 
 pub use callbacks::name_stream;
 pub use counters::request;
@@ -31,27 +41,27 @@ static TRACER: List<Tracer> = List::new();
 struct Tracer {
     recorder: &'static Recorder,
     cupti: Cupti,
+    driver: Option<Driver>,
     began: Instant,
     buffers: buffers::Buffers,
     /// Idle sinks. A delivery takes one out, so that no lock of ours is held across a CUPTI call.
     sinks: Mutex<Vec<sink::Sink>>,
-    phase: flush::Phase,
+    requests: requests::Requests,
+    devices: Mutex<devices::Devices>,
+    clock: clock::CuptiClock,
     /// `cudaProfilerStart` holds the window open, and has ever been called.
     holds_window: AtomicBool,
     asked_for_window: AtomicBool,
-    /// CUPTI's clock minus real time.
-    clock_offset: AtomicI64,
     /// The latest correlation id of a call inside a window.
     last_wanted_call: AtomicU32,
-    /// When a call that must leave a record last returned, in real time.
-    last_witness: AtomicI64,
+    /// When a call that must leave a record last returned, on the monotonic clock.
+    last_canary: AtomicI64,
     /// `cuInit` has finished.
     ready: AtomicBool,
-    saw_device: AtomicBool,
-    /// When the flush that is under way began, in real time, or 0.
-    flushing_since: AtomicI64,
-    /// A cause of missing records is in the log, so no other need be guessed.
+    /// Records have stopped coming, and the cause is in the log.
     explained: AtomicBool,
+    /// Another profiler has CUPTI's buffers or its clock.
+    taken_over: AtomicBool,
 }
 
 /// The tracer of this very process. A forked child must not call its parent's CUPTI.

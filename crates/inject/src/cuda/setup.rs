@@ -4,14 +4,15 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
-use warplight_cupti::abi::{domain, driver_call, event, kind, runtime_call};
+use warplight_cupti::abi::{activity_attribute, domain, driver_call, event, kind, runtime_call};
 use warplight_cupti::driver::Driver;
-use warplight_cupti::{Code, Gpu, Subscriber, Version};
+use warplight_cupti::{Code, Subscriber, Version};
 use warplight_log::format::Status;
 use warplight_log::records::{CudaStarted, CuptiLoaded, cause};
 use warplight_log::{Trigger, clock};
 
 use super::choose::{self, Rejection};
+use super::clock::CuptiClock;
 use super::{TRACER, Tracer, callbacks, counters, flush};
 use crate::recorder::Recorder;
 
@@ -19,12 +20,15 @@ use crate::recorder::Recorder;
 const ESSENTIAL: [u32; 3] = [kind::MEMCPY, kind::MEMSET, kind::CONCURRENT_KERNEL];
 
 /// Calls that only read a variable. Frameworks make several for each launch.
-const CHATTER: [(u32, u32); 8] = [
+const IGNORED_CALLS: [(u32, u32); 11] = [
     (domain::RUNTIME, runtime_call::GET_DEVICE),
     (domain::RUNTIME, runtime_call::GET_LAST_ERROR),
     (domain::RUNTIME, runtime_call::PEEK_AT_LAST_ERROR),
     (domain::DRIVER, driver_call::CTX_GET_CURRENT),
     (domain::DRIVER, driver_call::CTX_GET_DEVICE),
+    (domain::DRIVER, driver_call::CTX_GET_DEVICE_V2),
+    (domain::DRIVER, driver_call::KERNEL_GET_ATTRIBUTE),
+    (domain::DRIVER, driver_call::KERNEL_GET_NAME),
     (domain::DRIVER, driver_call::PRIMARY_CTX_GET_STATE),
     (domain::DRIVER, driver_call::GET_PROC_ADDRESS),
     (domain::DRIVER, driver_call::GET_PROC_ADDRESS_V2),
@@ -32,7 +36,8 @@ const CHATTER: [(u32, u32); 8] = [
 
 pub fn start(recorder: &'static Recorder, forked_after_cuda: bool) {
     let began = Instant::now();
-    let driver_version = Driver::existing().and_then(|driver| driver.version().ok());
+    let driver = Driver::existing();
+    let driver_version = driver.and_then(|driver| driver.version().ok());
     recorder.fact(0, &CudaStarted { driver_version: driver_version.unwrap_or(0).into() }, b"");
     if forked_after_cuda {
         return recorder
@@ -48,19 +53,20 @@ pub fn start(recorder: &'static Recorder, forked_after_cuda: bool) {
     recorder.fact(0, &CuptiLoaded { version: cupti.version.0.into() }, cupti.path.as_os_str().as_bytes());
     let tracer = TRACER.push(Tracer {
         recorder,
+        clock: CuptiClock::new(&cupti),
         cupti,
+        driver,
         began,
         buffers: Default::default(),
         sinks: Default::default(),
-        phase: Default::default(),
+        requests: Default::default(),
+        devices: Default::default(),
         holds_window: Default::default(),
         asked_for_window: Default::default(),
-        clock_offset: Default::default(),
         last_wanted_call: Default::default(),
-        last_witness: Default::default(),
+        last_canary: Default::default(),
         ready: Default::default(),
-        saw_device: Default::default(),
-        flushing_since: Default::default(),
+        taken_over: Default::default(),
         explained: Default::default(),
     });
     tracer.listen(subscriber);
@@ -92,13 +98,19 @@ impl Tracer {
 
     pub(super) fn trace(&'static self, subscriber: Subscriber) {
         self.check("asking for system thread ids", self.cupti.use_system_thread_ids());
+        // Without either, tracing only costs more or takes its chance.
+        let _ = self.cupti.set(activity_attribute::ZEROED_BUFFERS, true);
+        if self.cupti.version == Version::FIRST_13_0 {
+            let _ = self.cupti.set(activity_attribute::PINNED_BUFFERS, true);
+            self.warn_of_unsafe_flush();
+        }
         if !self.check(
             "registering buffers",
             self.cupti.register_buffers(callbacks::on_request, callbacks::on_complete),
         ) {
             return;
         }
-        self.read_clocks();
+        self.clock.log_reading(&self.cupti, self.recorder);
         self.recorder.log.set(Status::CudaUpTo, clock::realtime() as u64);
         if !ESSENTIAL
             .iter()
@@ -106,11 +118,14 @@ impl Tracer {
         {
             self.explained.store(true, Relaxed);
         }
-        let settings = self.recorder.settings;
+        let (settings, version) = (self.recorder.settings, self.cupti.version);
         let optional = [
+            (kind::MEMCPY2, "tracing copies between GPUs", true),
             (kind::RUNTIME, "tracing runtime calls", true),
             (kind::DRIVER, "tracing driver calls", true),
-            (kind::SYNCHRONIZATION, "tracing synchronisation", true),
+            (kind::SYNCHRONIZATION, "tracing synchronisation", !version.sync_records_stall_streams()),
+            (kind::INTERNAL_LAUNCH, "tracing the driver's own launches", true),
+            (kind::GREEN_CONTEXT, "listing green contexts", version >= Version::GREEN_CONTEXT_RECORDS),
             (kind::DEVICE, "listing devices", true),
             (kind::CONTEXT, "listing contexts", true),
             (kind::OVERHEAD, "tracing overheads", true),
@@ -119,29 +134,32 @@ impl Tracer {
         ];
         for (kind, what, _) in optional.into_iter().filter(|(_, _, wanted)| *wanted) {
             if !self.check(what, self.cupti.enable(kind)) && [kind::RUNTIME, kind::DRIVER].contains(&kind) {
-                // The witnesses will leave no record, through no other subscriber's doing.
+                // API tracing is off, so missing API records do not mean that another profiler took our buffers.
                 self.explained.store(true, Relaxed);
             }
         }
-        for (domain, call) in CHATTER {
+        for (domain, call) in IGNORED_CALLS {
             let _ = self.cupti.silence(domain, call);
         }
         for (domain, call) in
-            [&callbacks::DESTRUCTIVE[..], &callbacks::RELEASES, &callbacks::WITNESSES].concat()
+            [&callbacks::DESTRUCTIVE[..], &callbacks::RELEASES, &callbacks::CANARY_CALLS].concat()
         {
             let _ = self.cupti.enable_callback(subscriber, domain, call);
         }
-        self.check_gpus(&Gpu::listed_by_kernel());
+        let _ = self.cupti.enable_callback(subscriber, domain::RESOURCE, event::CONTEXT_CREATED);
         flush::start(self);
         callbacks::flush_at_exit();
         self.recorder.log.flush();
     }
 
-    /// An old CUPTI may accept a GPU that it does not know, and then stay silent about it.
-    pub(super) fn check_gpus(&self, gpus: &[Gpu]) {
-        if let Some(Rejection { cause, evidence }) = choose::unknown_gpu(&self.cupti, gpus) {
-            self.explain(cause, evidence);
-        }
+    fn warn_of_unsafe_flush(&self) {
+        let outcome = if self.flushes_regularly() {
+            "a session or a flight recorder has to flush it all the same"
+        } else {
+            "so records were collected only as buffers filled and at exit, and a kill loses more"
+        };
+        let evidence = format!("{} is the first release of 13.0; {outcome}", choose::label(&self.cupti));
+        self.recorder.problem(cause::FLUSH_UNSAFE, evidence);
     }
 
     /// Logs the first cause of missing records.

@@ -1,10 +1,8 @@
 //! Copying a buffer of CUPTI's records into the log.
 
-use std::sync::atomic::Ordering::Relaxed;
-
 use foldhash::HashMap;
 use warplight_cupti::abi::{self, domain, kind};
-use warplight_cupti::{Activities, Activity, Capability, Gpu};
+use warplight_cupti::{Activities, Activity, Capability, Gpu, Version};
 use warplight_log::Stream;
 use warplight_log::format::{MAX_TEXT, Status};
 use warplight_log::records::{self as log, Body, DRIVER_API, NONE, Work};
@@ -19,6 +17,8 @@ const NAME_BYTES: usize = 4 << 20;
 const MAX_SHAPES: usize = 28_000;
 /// CUPTI has about a thousand API calls in each domain.
 const MAX_CALL_ID: u32 = 1 << 16;
+/// Stands for the id of a launch that the driver makes outside any call.
+const INTERNAL_LAUNCH: u32 = MAX_CALL_ID + 1;
 /// All that one record may add to a chunk of a live log, but for a kernel's name.
 const RECORD_WORDS: usize = 32;
 
@@ -60,7 +60,7 @@ macro_rules! work {
             context: $record.get(abi::$layout::CONTEXT),
             stream: $record.get(abi::$layout::STREAM),
             correlation: $record.get(abi::$layout::CORRELATION),
-            unused: 0,
+            copies: 0,
         }
     };
 }
@@ -81,6 +81,9 @@ macro_rules! memcpy {
 
 impl Tracer {
     pub(super) fn deliver(&self, mut records: Activities<'_>) {
+        if !self.accepts_delivery() {
+            return;
+        }
         let idle = lock(&self.sinks).pop();
         let mut sink = idle.unwrap_or_else(|| Sink::new(self.recorder));
         let mut gate = Gate::new(self);
@@ -109,6 +112,9 @@ impl Tracer {
 
     fn log_device(&self, record: Activity<'_>) {
         use abi::device::*;
+        if record.get(VISIBLE) == 0 {
+            return;
+        }
         let device = log::Device {
             memory_bytes: record.get(MEMORY),
             bandwidth_kb_per_s: record.get(BANDWIDTH),
@@ -128,9 +134,14 @@ impl Tracer {
             capability: [record.get(MAJOR), record.get(MINOR)],
         };
         self.recorder.fact(0, &device, record.name());
-        self.saw_device.store(true, Relaxed);
         let name = String::from_utf8_lossy(record.name()).into_owned();
-        self.check_gpus(&[Gpu { name, capability: Capability(device.capability[0], device.capability[1]) }]);
+        let [major, minor] = device.capability;
+        lock(&self.devices).visible.insert(device.id, Gpu { name, capability: Capability(major, minor) });
+    }
+
+    fn log_context(&self, context: u32, device: u32) {
+        self.recorder.fact(0, &log::Context { context, device }, b"");
+        lock(&self.devices).in_use.insert(device);
     }
 }
 
@@ -192,9 +203,12 @@ impl Sink {
         match record.kind() {
             kind::CONCURRENT_KERNEL => self.kernel(gate, record),
             kind::RUNTIME => self.call(tracer, gate, domain::RUNTIME, record),
-            kind::DRIVER => self.call(tracer, gate, domain::DRIVER, record),
+            kind::DRIVER | kind::INTERNAL_LAUNCH => self.call(tracer, gate, domain::DRIVER, record),
             kind::MEMCPY => {
-                let copy = memcpy!(record, memcpy, NONE, NONE);
+                let mut copy = memcpy!(record, memcpy, NONE, NONE);
+                if tracer.cupti.version >= Version::BATCHED_COPIES {
+                    copy.work.copies = record.get(abi::memcpy::COUNT).try_into().unwrap_or(u32::MAX);
+                }
                 self.append_if(gate.admits_work(&copy.work), 0, &copy);
             }
             kind::MEMCPY2 => {
@@ -237,11 +251,11 @@ impl Sink {
             }
             kind::CONTEXT => {
                 use abi::context::{CONTEXT, DEVICE};
-                tracer.recorder.fact(
-                    0,
-                    &log::Context { context: record.get(CONTEXT), device: record.get(DEVICE) },
-                    b"",
-                );
+                tracer.log_context(record.get(CONTEXT), record.get(DEVICE));
+            }
+            kind::GREEN_CONTEXT => {
+                use abi::green_context::{CONTEXT, DEVICE};
+                tracer.log_context(record.get(CONTEXT), record.get(DEVICE));
             }
             kind::DEVICE => tracer.log_device(record),
             _ => {}
@@ -321,13 +335,17 @@ impl Sink {
         if !gate.admits_call(start, correlation) {
             return;
         }
-        let id = record.get(CALL).min(MAX_CALL_ID);
+        let is_internal = record.kind() == kind::INTERNAL_LAUNCH;
+        let id = if is_internal { INTERNAL_LAUNCH } else { record.get(CALL).min(MAX_CALL_ID) };
         let aux = id | if domain == domain::DRIVER { DRIVER_API } else { 0 };
         let index = 2 * id as usize + usize::from(domain == domain::DRIVER);
         if self.named_calls.get(index) != Some(&true) {
             self.named_calls.resize(self.named_calls.len().max(index + 1), false);
             self.named_calls[index] = true;
-            let name = tracer.cupti.call_name(domain, id).unwrap_or_else(|| format!("call {id}"));
+            let name = match id {
+                INTERNAL_LAUNCH => "[Internal Launch]".into(),
+                _ => tracer.cupti.call_name(domain, id).unwrap_or_else(|| format!("call {id}")),
+            };
             match self.names {
                 Naming::InStream => self.stream.append(aux, &log::ApiName {}, name.as_bytes()),
                 _ => self.name_for_good::<log::ApiName>(tracer.recorder, aux, name.as_bytes()),

@@ -7,7 +7,8 @@ use warplight_log::records::{self as log, NONE};
 use super::Output;
 use crate::batch::Name;
 use crate::tables::{Counter, Selection};
-use crate::{Result, Text, names};
+use crate::{Result, Text};
+use warplight_core::names;
 
 /// What carries over between the records of one stream.
 #[derive(Default)]

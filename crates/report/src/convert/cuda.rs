@@ -4,11 +4,12 @@ use foldhash::HashMap;
 use warplight_log::Record;
 use warplight_log::records::{self as log, DRIVER_API, NONE, Work};
 
-use super::Output;
+use super::{Output, queries};
 use crate::batch::Name;
 use crate::labels::{Api, Direction, Launch, MEMSET, Memory, MemoryOperation, Wait};
 use crate::tables::{Allocation, ApiCall, Graph, Kernel, Memcpy, Memset, Overhead, Synchronization};
-use crate::{Result, Text, names};
+use crate::{Result, Text};
+use warplight_core::names;
 
 /// What carries over between the records of one stream.
 #[derive(Default)]
@@ -16,7 +17,8 @@ pub struct Deliveries {
     /// Demangled and mangled.
     kernels: HashMap<u32, (Name, Name)>,
     shapes: HashMap<u32, log::KernelShape>,
-    calls: HashMap<u32, Name>,
+    /// Each name, and whether the call is a query.
+    calls: HashMap<u32, (Name, bool)>,
     next_result: u32,
     copies: HashMap<Direction, Name>,
     delivered: Option<i64>,
@@ -80,7 +82,8 @@ impl Deliveries {
     }
 
     pub fn name_call(&mut self, id: u32, name: &[u8]) {
-        self.calls.insert(id, Name::new(names::api_call(&String::from_utf8_lossy(name))));
+        let name = String::from_utf8_lossy(name);
+        self.calls.insert(id, (Name::new(names::api_call(&name)), queries::is_query(&name)));
     }
 
     /// As `any_times`, and `None` for what starts outside the stretch that a live log stands for.
@@ -178,6 +181,7 @@ impl Deliveries {
                     destination_kind: Memory::from_code(copy.destination_kind.into()),
                     source_device: known(copy.source_device),
                     destination_device: known(copy.destination_device),
+                    batch_size: (copy.work.copies > 1).then_some(copy.work.copies),
                 },
                 copy.work,
                 times
@@ -207,11 +211,15 @@ impl Deliveries {
     #[inline]
     fn call(&mut self, call: &log::ApiCall, name: u32, out: &mut Output<'_>) -> Result<()> {
         let result = std::mem::take(&mut self.next_result);
+        let function = self.calls.get(&name);
+        if let Some((_, true)) = function {
+            out.queries.add_call(call.correlation);
+        }
         let Some((start_ns, duration_ns)) = self.times(call.start, call.end, out) else { return Ok(()) };
         out.rows.push(|texts| ApiCall {
             start_ns,
             duration_ns,
-            name: self.calls.get(&name).map_or_else(Text::default, |name| texts.name(name)),
+            name: function.map_or_else(Text::default, |(name, _)| texts.name(name)),
             api: if name & DRIVER_API == 0 { Api::Runtime } else { Api::Driver },
             thread: call.thread,
             correlation: call.correlation,
@@ -221,16 +229,20 @@ impl Deliveries {
 
     fn sync(&self, sync: &log::Synchronization, kind: u32, out: &mut Output<'_>) -> Result<()> {
         let Some((start_ns, duration_ns)) = self.times(sync.start, sync.end, out) else { return Ok(()) };
-        out.rows.push(|texts| Synchronization {
+        let row = Synchronization {
             start_ns,
             duration_ns,
-            name: texts.text(Wait::from_code(kind).label().as_bytes()),
+            name: Text::default(),
             device: out.facts.context_devices.get(&sync.context).copied(),
             context: sync.context,
             stream: known(sync.stream),
             event: known(sync.event),
             correlation: sync.correlation,
-        })
+        };
+        match out.queries.add_record(Wait::from_code(kind), row) {
+            Some((kind, row)) => push_wait(kind, row, out),
+            None => Ok(()),
+        }
     }
 
     fn allocation(&self, found: &log::Allocation, out: &mut Output<'_>) -> Result<()> {
@@ -271,6 +283,15 @@ impl Deliveries {
         };
         out.rows.push(|texts| Overhead { start_ns, duration_ns, name: texts.text(name.as_bytes()) })
     }
+}
+
+/// Gives the rows that were held back, once the whole log has been read.
+pub fn finish(out: &mut Output<'_>) -> Result<()> {
+    std::mem::take(&mut out.queries).finish().try_for_each(|(kind, row)| push_wait(kind, row, out))
+}
+
+fn push_wait(kind: Wait, row: Synchronization, out: &mut Output<'_>) -> Result<()> {
+    out.rows.push(|texts| Synchronization { name: texts.text(kind.label().as_bytes()), ..row })
 }
 
 fn known(id: u32) -> Option<u32> {

@@ -6,6 +6,7 @@ mod facts;
 mod live;
 mod nvtx;
 pub mod present;
+mod queries;
 mod timeline;
 mod windows;
 
@@ -16,6 +17,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use warplight_log::format::{FACTS_STREAM, LIVE_VERSION, PASSING_STREAM, Status};
+use warplight_log::records::cause::{FLUSH_HUNG, IN_CALL_AT_EXIT, SUBSCRIBER_CONFLICT};
 use warplight_log::records::{self, Body};
 use warplight_log::{Chunk, LogReader, OpenError};
 
@@ -55,6 +57,7 @@ struct Output<'a> {
     windows: Option<windows::Windows>,
     stretch: Option<live::Stretch>,
     board: live::Board,
+    queries: queries::Queries,
     losses: Losses,
     unfinished_ranges: u64,
     last_time: i64,
@@ -132,6 +135,7 @@ impl Snapshot {
             windows,
             stretch,
             board: live::Board::new(reader.open_ranges().map_err(Error::read(&self.path))?),
+            queries: queries::Queries::default(),
             losses: Losses::default(),
             unfinished_ranges: 0,
             kernel_thread_names: BTreeMap::new(),
@@ -176,6 +180,7 @@ impl Snapshot {
         streams.sort_unstable_by_key(|(id, _)| *id);
         streams.iter_mut().try_for_each(|(_, stream)| stream.thread.abandon(Some(ended), &mut out))?;
         halves.finish(ended, &mut out)?;
+        cuda::finish(&mut out)?;
         let outlived = reader.status(Status::Outlived) != 0 && cut_short;
         if placeable {
             out.clear_board(if outlived { i64::MAX } else { ended })?;
@@ -207,13 +212,14 @@ fn describe(
         Some(count(status).cast_signed()).filter(|&time| time != 0).map(|time| timeline.realtime(time))
     };
     let ending = if count(Status::ExitedAt) == 0 { fate.unmarked } else { Ending::Exited };
-    let flush_hung = facts.problems.iter().any(|problem| problem.id == records::cause::FLUSH_HUNG);
+    let stops_cuda = [FLUSH_HUNG, IN_CALL_AT_EXIT, SUBSCRIBER_CONFLICT];
+    let cuda_stopped = facts.problems.iter().any(|problem| stops_cuda.contains(&problem.id.as_str()));
     // Nothing is missing from after the last window, however the process ended.
     let closed = facts.last_window_closed.map(|time| timeline.realtime(time)).or(until);
     let limits = [
         (ending != Ending::Exited && closed.is_none()).then_some(ended_ns),
         moment(Status::WrittenUpTo).filter(|_| ending != Ending::Exited),
-        moment(Status::CudaUpTo).filter(|_| ending != Ending::Exited || flush_hung),
+        moment(Status::CudaUpTo).filter(|_| ending != Ending::Exited || cuda_stopped),
         moment(Status::StoppedAt),
     ];
     if count(Status::StoppedAt) != 0 {

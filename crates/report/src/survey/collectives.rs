@@ -9,11 +9,11 @@
 
 use std::collections::BTreeMap;
 
+use warplight_core::communication::ends_on_all_ranks_together;
+
 use crate::tables::Kernel;
 use crate::{Process, Report, Scan};
 
-/// The others let a rank leave early: the root of a broadcast, or one side of a send.
-const SYNCHRONISING: [&str; 3] = ["AllReduce", "AllGather", "ReduceScatter"];
 const MIN_PAIRS: usize = 3;
 /// Bound the memory and the time for one process.
 const MAX_COLLECTIVES: usize = 1 << 20;
@@ -60,7 +60,8 @@ impl Collectives {
         let scanned = report.scan_process::<Kernel>(process, scan, |batch| {
             let mut known = vec![None; batch.texts.len()];
             let is_wanted = |kernel: &&Kernel| {
-                *known[kernel.name.index()].get_or_insert_with(|| synchronises(&batch.texts[kernel.name]))
+                *known[kernel.name.index()]
+                    .get_or_insert_with(|| ends_on_all_ranks_together(&batch.texts[kernel.name]))
                     && [kernel.start_ns, kernel.duration_ns].iter().all(|time| (0..MAX_TIME).contains(time))
             };
             for kernel in batch.rows.iter().filter(is_wanted).take(room) {
@@ -100,11 +101,6 @@ impl Collectives {
         });
         fits.min_by_key(|(wobble, _)| *wobble).map(|(_, fit)| fit)
     }
-}
-
-fn synchronises(name: &str) -> bool {
-    let function = name.split(['(', '<']).next().unwrap_or_default();
-    function.contains("nccl") && SYNCHRONISING.iter().any(|kind| function.contains(kind))
 }
 
 /// Two series of the same length, taken to be the same collectives.
@@ -217,17 +213,6 @@ mod tests {
             Span { end: clock(now + late), length: 30_000 + wait + late }
         };
         Collectives { series: vec![("AllReduce".into(), steps.iter().map(span).collect())], whole }
-    }
-
-    #[test]
-    fn only_collectives_that_hold_every_rank_count() {
-        assert!(synchronises("ncclDevKernel_AllReduce_Sum_f32_RING_LL(ncclDevKernelArgsStorage<4096ul>)"));
-        assert!(synchronises(
-            "ncclKernel_AllGather_RING_LL_Sum_int8_t(ncclDevComm*, unsigned long, ncclWork*)"
-        ));
-        for other in ["ncclDevKernel_SendRecv", "ncclKernel_Broadcast_RING_LL", "myAllReduce(ncclComm*)"] {
-            assert!(!synchronises(other), "{other}");
-        }
     }
 
     proptest! {

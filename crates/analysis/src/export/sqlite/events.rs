@@ -1,8 +1,8 @@
 //! The rows of a process, in the database's tables and codes.
 
 use foldhash::{HashMap, HashSet};
+use warplight_core::names;
 use warplight_report::labels::{Memory, MemoryOperation, Style, Wait};
-use warplight_report::names;
 use warplight_report::tables::{
     Allocation, ApiCall, Graph, Kernel, Mark, Memcpy, Memset, Overhead, Range, Synchronization,
 };
@@ -63,7 +63,7 @@ impl Database<'_> {
             })
         })?;
         export.each(source, |row: &Memcpy, _| work!(row, CUPTI_ACTIVITY_KIND_MEMCPY {
-            bytes: row.bytes, copyKind: row.direction as u32, copyCount: 1,
+            bytes: row.bytes, copyKind: row.direction as u32, copyCount: row.batch_size.unwrap_or(1),
             srcKind: memory(row.source_kind), dstKind: memory(row.destination_kind),
             srcDeviceId: row.source_device, dstDeviceId: row.destination_device,
             graphNodeId: row.graph_node.map(u64::cast_signed),

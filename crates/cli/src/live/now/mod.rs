@@ -23,7 +23,8 @@ use crate::console;
 use crate::input::seconds;
 use crate::stdout::print;
 
-/// CUPTI's records lag by a flush interval. Much more means that the GPU has not finished something.
+/// CUPTI's records lag by a flush interval and the queue of work. If none of them comes for this long,
+/// the GPU is not finishing something.
 const OVERDUE_NS: i64 = 2_000_000_000;
 
 #[derive(clap::Args)]
@@ -79,11 +80,12 @@ impl Process {
         let is_remote = log.identity().liveness() == Liveness::OtherHost;
         let heard = log.time(Status::WrittenUpTo).filter(|_| is_remote).unwrap_or(as_of);
         let lag = log.time(Status::CudaUpTo).map(|time| heard - time);
+        let is_moving = log.time(Status::CudaMovedAt).is_some_and(|time| heard - time <= OVERDUE_NS);
         Ok(Self {
             identity: *log.identity(),
             state,
             as_of,
-            gpu_overdue_ns: lag.filter(|&lag| lag > OVERDUE_NS && state == State::Running),
+            gpu_overdue_ns: lag.filter(|&lag| lag > OVERDUE_NS && !is_moving && state == State::Running),
             uses_cuda: lag.is_some(),
             is_converted: false,
             present,

@@ -17,17 +17,46 @@ pub enum Role {
     EndCapture,
     /// It changes the GPU's memory, which a replay would undo.
     Memory,
+    /// The same, and the memory may be another GPU's.
+    Copy,
+    /// It allocates memory that every GPU of the process can write.
+    Managed,
+    /// After it, another GPU or process may write into this one's memory.
+    Share,
+    /// It may do that, as its parameters say.
+    SetAccess,
     Start,
     Stop,
 }
 
-/// Families that gain members with every release, and whose parameters we never read.
+/// Families that gain members with every release, and whose parameters we never read. The first
+/// match wins.
 const FAMILIES: &[(&str, Role)] = &[
     ("cuStreamBeginCapture", Role::BeginCapture),
     ("cuStreamBeginRecapture", Role::BeginCapture),
     ("cuStreamEndCapture", Role::EndCapture),
-    ("cuMemcpy", Role::Memory),
+    ("cuCtxEnablePeerAccess", Role::Share),
+    ("cuIpcGetMemHandle", Role::Share),
+    ("cuIpcOpenMemHandle", Role::Share),
+    ("cuMemExportToShareableHandle", Role::Share),
+    ("cuMemImportFromShareableHandle", Role::Share),
+    ("cuMemPoolExport", Role::Share),
+    ("cuMemPoolImport", Role::Share),
+    ("cuMemGetHandleForAddressRange", Role::Share),
+    ("cuMulticastAddDevice", Role::Share),
+    ("cuMulticastBind", Role::Share),
+    ("cuMulticastCreate", Role::Share),
+    ("cuLogicalEndpointBind", Role::Share),
+    ("cuImportExternalMemory", Role::Share),
+    // Its one attribute prepares memory for a network card's direct access.
+    ("cuPointerSetAttribute", Role::Share),
+    ("cuMemcpyPeer", Role::Share),
+    ("cuMemcpy3DPeer", Role::Share),
+    ("cuMemcpyHtoD", Role::Memory),
+    ("cuMemcpyDtoH", Role::Memory),
+    ("cuMemcpy", Role::Copy),
     ("cuMemset", Role::Memory),
+    ("cuMemAllocManaged", Role::Managed),
     ("cuMemAlloc", Role::Memory),
     ("cuMemFree", Role::Memory),
     ("cuMemMap", Role::Memory),
@@ -35,7 +64,6 @@ const FAMILIES: &[(&str, Role)] = &[
     ("cuMemPrefetch", Role::Memory),
     ("cuMemDiscard", Role::Memory),
     ("cuMemBatchDecompress", Role::Memory),
-    ("cuMemSetAccess", Role::Memory),
     ("cuMemPoolTrimTo", Role::Memory),
     ("cuMemHostUnregister", Role::Memory),
     ("cuArrayDestroy", Role::Memory),
@@ -49,6 +77,7 @@ pub fn watch(tracer: &Tracer, subscriber: Subscriber) -> Vec<Option<Role>> {
         _ if LAUNCHES.contains(&id) => Some(Role::Launch),
         launch_call::GRAPH | launch_call::GRAPH_PTSZ => Some(Role::Graph),
         launch_call::MULTI_DEVICE => Some(Role::MultiDevice),
+        driver_call::MEM_SET_ACCESS | driver_call::MEM_POOL_SET_ACCESS => Some(Role::SetAccess),
         driver_call::PROFILER_START => Some(Role::Start),
         driver_call::PROFILER_STOP => Some(Role::Stop),
         _ => {

@@ -3,30 +3,18 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use warplight_core::communication::is_communication;
+use warplight_core::names;
 use warplight_counters::{Request, Tally, outcome};
 use warplight_cupti::{Call, Launch};
 use warplight_log::records::{Metric, NONE, SelectedName, Selection};
 use warplight_log::{Stream, clock};
 
 use super::gpu::Counted;
-use super::names;
 use crate::recorder::Recorder;
 
 /// When the remembered names exceed this, they are forgotten.
 const NAME_BYTES: usize = 4 << 20;
-/// Kernels that spin until a peer answers, which it does only once: those of NCCL, NVSHMEM, MSCCL and DeepEP,
-/// and the all-reduces of vLLM, SGLang and PyTorch. A word of the whole name starts so, which may be a
-/// namespace, or a parameter's type such as `ncclDevComm`.
-const COLLECTIVES: [&str; 8] = [
-    "nccl",
-    "nvshmem",
-    "msccl",
-    "deep_ep",
-    "cross_device_reduce",
-    "one_shot_all_reduce",
-    "two_shot_all_reduce",
-    "multimem_all_",
-];
 
 pub struct Chooser {
     recorder: &'static Recorder,
@@ -72,7 +60,16 @@ impl Chooser {
             .then(|| Choice::new(name, if known.collective { outcome::NCCL } else { outcome::FAILED }))
     }
 
-    /// Numbers a launch that could be counted, unless `--launch-skip` or `--launch-count` leaves it out.
+    pub fn is_collective(&mut self, request: &Request, mangled: &[u8]) -> bool {
+        self.look_up(request, mangled).1.collective
+    }
+
+    /// Whether `--launch-skip` takes a launch that could be counted.
+    pub fn skips(&mut self, request: &Request) -> bool {
+        self.tally.skips(request)
+    }
+
+    /// Numbers a launch that was not skipped, unless `--launch-count` leaves it out.
     pub fn select(&mut self, request: &Request, choice: &mut Choice) -> bool {
         let number =
             self.tally.select(request).filter(|&number| request.count.is_none_or(|count| number < count));
@@ -106,9 +103,7 @@ impl Chooser {
         let text = String::from_utf8_lossy(mangled);
         let demangled = names::demangle(&text);
         let function = names::base(&demangled);
-        // Digits divide words too, for a name that could not be demangled.
-        let mut words = demangled.split(|c: char| !c.is_alphabetic() && c != '_');
-        let collective = words.any(|word| COLLECTIVES.iter().any(|start| word.starts_with(start)));
+        let collective = is_communication(&demangled);
         let known =
             Known { matches: request.matches_name(function, &demangled, &text), collective, logged: None };
         let name: Arc<[u8]> = mangled.into();

@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex, OnceLock, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use std::time::{Duration, Instant};
 
+use warplight_core::sandbox::is_gvisor;
 use warplight_counters::{Waiting, cause};
 use warplight_cupti::abi::{attribute, error, function_attribute};
 use warplight_cupti::profiler::{COMPANIONS, Chip, Failure, Plan, Session, Unsupported};
@@ -13,6 +14,7 @@ use warplight_log::format::Status;
 use warplight_log::records::{self, NONE, Selection};
 use warplight_queue::{GpuUuid, Obstacle, Place, Queue, Refusal, Turn};
 
+use super::idle::IdleWait;
 use super::{Counter, alone, shared};
 use crate::cuda::choose;
 use crate::lock;
@@ -30,7 +32,14 @@ pub struct Gpu {
     pub memory: RwLock<()>,
     facts: OnceLock<Result<Facts, String>>,
     has_counters: OnceLock<Result<(), Trouble>>,
-    plan: Mutex<Option<Arc<Plan<'static>>>>,
+    idle: IdleWait,
+    plans: Mutex<Plans>,
+}
+
+#[derive(Default)]
+struct Plans {
+    whole: Option<Arc<Plan<'static>>>,
+    one_pass: Option<Arc<Plan<'static>>>,
 }
 
 /// What the driver says of a GPU.
@@ -81,14 +90,15 @@ impl Gpu {
         facts.as_ref().map_err(|evidence| Trouble::lasting(cause::FAILED)(evidence.clone()))
     }
 
-    /// The caller holds `launches` for writing. It fills in what the driver knows of the function.
+    /// The caller holds `launches` for writing. It fills in what the driver knows of the function, and
+    /// gives `None` if the GPU's earlier work does not finish.
     pub fn count(
         &'static self,
         counter: &'static Counter,
         launch: &Launch<'_>,
         context: Context,
         record: &mut Selection,
-    ) -> Result<Counting, Trouble> {
+    ) -> Result<Option<Counting>, Trouble> {
         let (driver, cupti) = (counter.driver, &counter.tracer.cupti);
         let facts = self.facts(counter, record.device)?;
         [record.registers, record.static_shared, record.local_per_thread] =
@@ -96,7 +106,10 @@ impl Gpu {
                 .map(|which| driver.function_attribute(launch, facts.handle, which).unwrap_or(NONE));
         self.has_counters.get_or_init(|| examine(counter, record.device, facts)).clone()?;
         // Earlier work may be waiting for another rank, and that rank for a turn. So none is held yet.
-        driver.synchronize().map_err(Trouble::passing(cause::FAILED))?;
+        let becomes_idle = || self.idle.wait(driver, context).map_err(Trouble::passing(cause::FAILED));
+        if !becomes_idle()? {
+            return Ok(None);
+        }
 
         let began = Instant::now();
         let mut wait = Wait { counter, device: record.device, since: clock::realtime(), shown: None };
@@ -111,12 +124,20 @@ impl Gpu {
                     "another GPU's counters could not be read".into(),
                 ));
             }
-            driver.synchronize().map_err(Trouble::passing(cause::FAILED))?;
+            if !becomes_idle()? {
+                return Ok(None);
+            }
             let plan = initialised.and_then(|()| self.plan(counter, context, record.device));
             match plan.and_then(|plan| Ok((Session::start(plan.clone(), context)?, plan))) {
                 Ok((session, plan)) => {
                     record.start = clock::realtime();
-                    return Ok(Counting { session, plan, _memory: memory, _profiler: profiler, _turn: turn });
+                    return Ok(Some(Counting {
+                        session,
+                        plan,
+                        _memory: memory,
+                        _profiler: profiler,
+                        _turn: turn,
+                    }));
                 }
                 Err(failure) if failure.code() != Some(error::HARDWARE_BUSY) => {
                     return Err(Trouble::of(failure, cupti));
@@ -142,7 +163,9 @@ impl Gpu {
         context: Context,
         device: u32,
     ) -> Result<Arc<Plan<'static>>, Failure> {
-        let (cupti, mut plan) = (&counter.tracer.cupti, lock(&self.plan));
+        let (cupti, sharing) = (&counter.tracer.cupti, counter.sharing.get());
+        let mut plans = lock(&self.plans);
+        let plan = if sharing.is_some() { &mut plans.one_pass } else { &mut plans.whole };
         if let Some(plan) = &*plan {
             return Ok(plan.clone());
         }
@@ -152,9 +175,26 @@ impl Gpu {
                 [error::HARDWARE_BUSY, error::INSUFFICIENT_PRIVILEGES].map(Some).contains(&failure.code());
             if telling { Err(failure) } else { Ok(Vec::new()) }
         })?;
-        let made =
-            Chip::open(cupti, &cupti.chip_name(device)?, availability)?.plan(&counter.request.wanted())?;
+        let chip = Chip::open(cupti, &cupti.chip_name(device)?, availability)?;
+        let mut made = chip.plan(&counter.request.wanted())?;
+        if let Some(sharing) = sharing
+            && made.passes > 1
+        {
+            let left_out;
+            (made, left_out) = chip.plan_one_pass(&counter.request.wanted_in_groups())?;
+            let evidence =
+                format!("{sharing}, so from then on one pass was counted, without {}", listed(&left_out));
+            counter.say(cause::REPLAY_UNSAFE, &evidence);
+        }
         Ok(plan.insert(Arc::new(made)).clone())
+    }
+}
+
+fn listed(metrics: &[String]) -> String {
+    const NAMED: usize = 8;
+    match metrics.split_at_checked(NAMED) {
+        Some((named, rest)) if !rest.is_empty() => format!("{} and {} more", named.join(", "), rest.len()),
+        _ => metrics.join(", "),
     }
 }
 
@@ -194,7 +234,6 @@ fn initialise(counter: &Counter) -> Result<(), Failure> {
     }
     let (cupti, mut initialised) = (&counter.tracer.cupti, alone(&counter.profiler));
     if !*initialised && !counter.tracing.load(SeqCst) {
-        cupti.load_companions();
         cupti.start_profiler()?;
         *initialised = true;
     }
@@ -298,6 +337,10 @@ impl Trouble {
         let evidence = format!("{} in {}", failure.describe(cupti), choose::label(cupti));
         let has_companion = || cupti.path.with_file_name(COMPANIONS[0]).exists();
         let cause = match failure.code().unwrap_or(0) {
+            // The sandbox's refusal of a driver call reaches CUPTI as any of these.
+            error::INSUFFICIENT_PRIVILEGES | error::NOT_SUPPORTED | error::UNKNOWN if is_gvisor() => {
+                return Self::lasting(records::cause::SANDBOX)(format!("this is gVisor, and {evidence}"));
+            }
             error::INSUFFICIENT_PRIVILEGES => cause::NO_PERMISSION,
             error::MULTIPLE_SUBSCRIBERS => records::cause::SUBSCRIBER_CONFLICT,
             error::VIRTUALIZED | error::VIRTUALIZED_PRIVILEGES | error::CONFIDENTIAL | error::MIG => {

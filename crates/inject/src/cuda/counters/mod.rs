@@ -6,23 +6,22 @@
 //!
 //! Replay saves the GPU's memory, and restores it before each pass. So while a launch is counted, other
 //! threads wait with their launches, copies and captures. That takes locks that last from a call's entry to
-//! its exit, and this is the one place where a lock of ours is held across CUPTI.
+//! its exit, and this is the one place where a lock of ours is held across CUPTI. Other GPUs and
+//! processes cannot be made to wait, so once they can write into this process's memory, nothing is replayed.
 
 mod calls;
 mod choice;
 mod gpu;
-/// The same file as the report's, so that `-k` matches the names that people are shown.
-#[allow(dead_code)]
-mod names;
+mod idle;
 
 use std::cell::Cell;
 use std::mem::ManuallyDrop;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU32};
-use std::sync::{Mutex, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::sync::{Mutex, OnceLock, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use warplight_counters::{Request, VARIABLE, cause, outcome};
-use warplight_cupti::abi::cuda_error;
+use warplight_cupti::abi::{cuda_error, domain};
 use warplight_cupti::driver::Driver;
 use warplight_cupti::{Call, Context, Launch, Subscriber};
 use warplight_log::format::Status;
@@ -57,6 +56,11 @@ struct Counter {
     started: AtomicBool,
     /// Stream captures under way. Synchronising would break them, whichever thread they are on.
     captures: AtomicU32,
+    /// A bit for each GPU that has been used.
+    used_gpus: AtomicU64,
+    has_managed: AtomicBool,
+    /// What first let others write into this process's memory, unless the user wants replay all the same.
+    sharing: OnceLock<String>,
     failures: AtomicU32,
     /// The causes that are in the log.
     said: Mutex<Vec<&'static str>>,
@@ -86,7 +90,7 @@ pub fn request() -> Option<&'static Request> {
 }
 
 pub fn start(tracer: &'static Tracer, subscriber: Subscriber, request: &'static Request) {
-    let Some(driver) = Driver::existing() else { return tracer.trace(subscriber) };
+    let Some(driver) = tracer.driver else { return tracer.trace(subscriber) };
     let counter = COUNTER.push(Counter {
         tracer,
         subscriber,
@@ -99,10 +103,15 @@ pub fn start(tracer: &'static Tracer, subscriber: Subscriber, request: &'static 
         tracing: AtomicBool::new(false),
         started: AtomicBool::new(!request.wait_for_start),
         captures: AtomicU32::new(0),
+        used_gpus: AtomicU64::new(0),
+        has_managed: AtomicBool::new(false),
+        sharing: OnceLock::new(),
         failures: AtomicU32::new(0),
         said: Mutex::default(),
     });
-    if !tracer.cupti.has_range_profiler() {
+    if tracer.cupti.has_range_profiler() {
+        tracer.cupti.load_companions();
+    } else {
         let label = choose::label(&tracer.cupti);
         counter.say(
             cause::CUPTI_TOO_OLD,
@@ -146,8 +155,9 @@ impl Counter {
             }
             _ => {}
         }
-        let context = call.context()?;
-        let device = self.tracer.cupti.device_of(context)?;
+        let device = call.context().and_then(|context| self.device_of(context));
+        self.watch_for_sharing(role, call, device);
+        let (context, device) = (call.context()?, device?);
         let gpu = self.gpus.get(device as usize)?;
         let unnamed = |name, why| {
             let choice =
@@ -158,10 +168,49 @@ impl Counter {
             Role::Launch => return Some(self.enter_launch(call, &call.launch()?, context, device, gpu)),
             Role::Graph => (unnamed("graph launch", outcome::GRAPH), &gpu.launches),
             Role::MultiDevice => (unnamed("multi-device launch", outcome::MULTI_DEVICE), &gpu.launches),
-            Role::Memory => (None, &gpu.memory),
+            Role::Memory | Role::Copy | Role::Managed | Role::Share | Role::SetAccess => (None, &gpu.memory),
             _ => return None,
         };
         Some(Open { choice, _shared: Some(shared(gate)), ..Open::default() })
+    }
+
+    fn device_of(&self, context: Context) -> Option<u32> {
+        let cupti = &self.tracer.cupti;
+        let from_driver = |code| {
+            let first = format!("cuptiGetDeviceId gave {}", cupti.describe(code));
+            self.driver.current_device().map_err(|second| format!("{first}, and {second}"))
+        };
+        match cupti.device_of(context).or_else(from_driver) {
+            Ok(device) => Some(device),
+            Err(errors) => {
+                self.say(cause::FAILED, &format!("the GPU of a launch could not be told: {errors}"));
+                None
+            }
+        }
+    }
+
+    fn watch_for_sharing(&self, role: Role, call: Call<'_>, device: Option<u32>) {
+        let own = device.and_then(|device| 1_u64.checked_shl(device)).unwrap_or(0);
+        let other_gpus = self.used_gpus.fetch_or(own, Relaxed) & !own;
+        let has_managed = self.has_managed.fetch_or(role == Role::Managed, Relaxed) || role == Role::Managed;
+        let name = || self.tracer.cupti.call_name(domain::DRIVER, call.id).unwrap_or_default();
+        let cause = match role {
+            Role::Share => Some(name()),
+            Role::SetAccess if call.grants_access_beyond(device) => Some(name()),
+            // The call does not say which GPU owns the memory.
+            Role::SetAccess | Role::Copy if other_gpus != 0 => {
+                Some(format!("{} while it used several GPUs", name()))
+            }
+            _ if has_managed && other_gpus != 0 => Some("cuMemAllocManaged and used several GPUs".into()),
+            _ => None,
+        };
+        if let Some(cause) = cause
+            && !self.request.always_replay
+        {
+            self.sharing.get_or_init(|| format!("the process called {cause}"));
+            // Every replay that began before this is waited for. Later counts see the sharing.
+            self.gpus.iter().for_each(|gpu| drop(shared(&gpu.memory)));
+        }
     }
 
     fn is_watching(&self, device: u32) -> bool {
@@ -178,35 +227,71 @@ impl Counter {
     ) -> Open {
         let name = launch.name.is_empty().then(|| self.driver.function_name(launch)).flatten();
         let name = name.as_deref().unwrap_or(launch.name);
+        if !self.request.always_replay
+            && self.sharing.get().is_none()
+            && lock(&self.chooser).is_collective(self.request, name)
+        {
+            self.sharing.get_or_init(|| "the process launched a collective kernel".into());
+        }
         let wanted =
             self.is_watching(device).then(|| lock(&self.chooser).consider(self.request, name)).flatten();
+        let untouched = |choice| Open { choice, _shared: Some(shared(&gpu.launches)), ..Open::default() };
         let Some(mut choice) = wanted.map(|choice| choice.at(call, device).shaped(launch)) else {
-            return Open { _shared: Some(shared(&gpu.launches)), ..Open::default() };
+            return untouched(None);
         };
         if choice.outcome == outcome::NCCL {
-            return Open { choice: Some(choice), _shared: Some(shared(&gpu.launches)), ..Open::default() };
+            return untouched(Some(choice));
         }
-        let mut open = Open { _alone: Some(alone(&gpu.launches)), ..Open::default() };
+        let exclusive = alone(&gpu.launches);
+        let mut counting = None;
         if self.captures.load(SeqCst) > 0 || self.driver.is_captured(launch) {
             choice.outcome = outcome::CAPTURED;
-        } else if lock(&self.chooser).select(self.request, &mut choice) {
-            choice.record.stream = self.tracer.cupti.stream_of(launch).unwrap_or_default();
-            if !self.tracing.load(SeqCst) {
-                // Where counters have never started, this launch is better traced than lost.
-                let unproven = || self.tracer.recorder.log.get(Status::Counted) == 0;
-                let fail = |trouble: Trouble| {
-                    self.fail(&Trouble { lasting: trouble.lasting || unproven(), ..trouble })
-                };
-                open.counting = gpu.count(self, launch, context, &mut choice.record).map_err(fail).ok();
-            } else if self.tracer.cupti.has_range_profiler() {
-                gpu.describe(self, device);
-            }
-            choice.outcome = if self.tracing.load(SeqCst) { outcome::TRACED } else { outcome::FAILED };
+        } else if !self.tracing.load(SeqCst) && self.driver.is_green(launch) {
+            choice.outcome = outcome::GREEN_CONTEXT;
+        } else if lock(&self.chooser).skips(self.request) {
+            drop(exclusive);
+            return untouched(None);
         } else {
-            return open;
+            counting = self.begin_count(launch, context, gpu, &mut choice);
+            if choice.outcome != outcome::GPU_BUSY && !lock(&self.chooser).select(self.request, &mut choice) {
+                drop((counting, exclusive));
+                return untouched(None);
+            }
         }
-        open.choice = Some(choice);
-        open
+        if counting.is_some() {
+            return Open { counting, choice: Some(choice), _shared: None, _alone: Some(exclusive) };
+        }
+        drop(exclusive);
+        untouched(Some(choice))
+    }
+
+    /// Sets the outcome that the launch will have unless its counters are read.
+    fn begin_count(
+        &'static self,
+        launch: &Launch<'_>,
+        context: Context,
+        gpu: &'static Gpu,
+        choice: &mut Choice,
+    ) -> Option<Counting> {
+        choice.record.stream = self.tracer.cupti.stream_of(launch).unwrap_or_default();
+        if !self.tracing.load(SeqCst) {
+            match gpu.count(self, launch, context, &mut choice.record) {
+                Ok(Some(counting)) => return Some(counting),
+                Ok(None) => {
+                    choice.outcome = outcome::GPU_BUSY;
+                    return None;
+                }
+                Err(trouble) => {
+                    // Where counters have never started, this launch is better traced than lost.
+                    let unproven = self.tracer.recorder.log.get(Status::Counted) == 0;
+                    self.fail(&Trouble { lasting: trouble.lasting || unproven, ..trouble });
+                }
+            }
+        } else if self.tracer.cupti.has_range_profiler() {
+            gpu.describe(self, choice.record.device);
+        }
+        choice.outcome = if self.tracing.load(SeqCst) { outcome::TRACED } else { outcome::FAILED };
+        None
     }
 
     fn leave(&'static self, role: Role, call: Call<'_>, open: Option<Box<Open>>) {

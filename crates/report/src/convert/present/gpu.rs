@@ -9,7 +9,7 @@ use warplight_log::records::{self as log, Body, Work};
 
 use super::{Facts, GpuNow, RECENT_NS, Timeline, WorkNow};
 use crate::labels::{Direction, MEMSET};
-use crate::names;
+use warplight_core::names;
 
 /// What is kept reaches this much further back than is shown, since deliveries come in no strict order.
 const SLACK_NS: i64 = 5_000_000_000;

@@ -7,7 +7,8 @@ use super::{CALLS, Import, KERNELS, MEMCPYS, MEMSETS, SYNCS, process_of, thread_
 use crate::import::sorter::Owner;
 use crate::labels::{Api, Direction, Launch, MEMSET, Memory, MemoryOperation, Wait};
 use crate::tables::{Allocation, ApiCall, Graph, Kernel, Memcpy, Memset, Overhead, Synchronization};
-use crate::{Result, Text, names};
+use crate::{Result, Text};
+use warplight_core::names;
 
 const RUNTIME_CLASS: i64 = 0;
 const DRIVER_CLASS: i64 = 1;
@@ -82,11 +83,13 @@ impl Import<'_, '_> {
         gpu_work!(self, MEMCPYS, [
             bytes = "bytes", kind = "copyKind", source = "srcKind", destination = "dstKind",
             from = "srcDeviceId", to = "dstDeviceId", graph = "graphId", node = "graphNodeId",
+            count = "copyCount",
         ], Memcpy {
             name: self.store.text(Direction::from_code(kind.number()).operation().as_bytes())?,
             bytes: bytes.integer().unwrap_or(0), direction: Direction::from_code(kind.number()),
             source_kind: memory(source), destination_kind: memory(destination),
             source_device: from.id(), destination_device: to.id(),
+            batch_size: count.id().filter(|&count| count > 1),
             graph: graph_of(graph, node), graph_node: node_of(node),
         })?;
         gpu_work!(self, MEMSETS, [

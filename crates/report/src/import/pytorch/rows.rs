@@ -7,7 +7,8 @@ use super::owners::Owners;
 use crate::import::store::Store;
 use crate::labels::{MEMSET, Style};
 use crate::tables::{ApiCall, Graph, Kernel, Mark, Memcpy, Memset, Overhead, Range, Synchronization};
-use crate::{Result, Text, names};
+use crate::{Result, Text};
+use warplight_core::names;
 
 pub struct Rows<'a, 'b> {
     store: &'a mut Store<'b>,

@@ -1,0 +1,52 @@
+//! Telling waits from queries. Asking whether an event or a stream has finished leaves the same record
+//! as waiting for it, and only the API call with that correlation id says which it was.
+
+use std::collections::VecDeque;
+
+use foldhash::HashSet;
+
+use crate::labels::Wait;
+use crate::tables::Synchronization;
+
+/// A record and its call are written one after the other, but may be delivered in either order. So
+/// this many records wait for their calls, and twice as many queries for their records.
+const MAX_UNDECIDED: usize = 1 << 14;
+const QUERY_CALLS: [&str; 4] = ["cuEventQuery", "cuStreamQuery", "cudaEventQuery", "cudaStreamQuery"];
+
+pub fn is_query(call: &str) -> bool {
+    QUERY_CALLS.iter().any(|query| call.starts_with(query))
+}
+
+#[derive(Default)]
+pub struct Queries {
+    correlations: HashSet<u32>,
+    oldest_first: VecDeque<u32>,
+    undecided: VecDeque<(Wait, Synchronization)>,
+}
+
+impl Queries {
+    pub fn add_call(&mut self, correlation: u32) {
+        if self.correlations.insert(correlation) {
+            self.oldest_first.push_back(correlation);
+        }
+        if self.oldest_first.len() > 2 * MAX_UNDECIDED
+            && let Some(oldest) = self.oldest_first.pop_front()
+        {
+            self.correlations.remove(&oldest);
+        }
+    }
+
+    /// Holds a record back, and may give an earlier one that has proved to be a wait.
+    pub fn add_record(&mut self, kind: Wait, row: Synchronization) -> Option<(Wait, Synchronization)> {
+        self.undecided.push_back((kind, row));
+        if self.undecided.len() <= MAX_UNDECIDED {
+            return None;
+        }
+        self.undecided.pop_front().filter(|(_, row)| !self.correlations.contains(&row.correlation))
+    }
+
+    /// The waits among the records that are still held back.
+    pub fn finish(self) -> impl Iterator<Item = (Wait, Synchronization)> {
+        self.undecided.into_iter().filter(move |(_, row)| !self.correlations.contains(&row.correlation))
+    }
+}

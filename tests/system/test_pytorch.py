@@ -1,0 +1,30 @@
+"""PyTorch's CUDA build, on CPU tensors: its NVTX, its loader's workers and its copy of CUPTI."""
+
+from pathlib import Path
+
+import pytest
+from harness import ROOT, Cuda, profile, stats
+
+ENVIRONMENT = ROOT / "target/system-tools/torch"
+
+
+@pytest.fixture(autouse=True)
+def own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def test_a_training_loop_is_recorded_with_its_workers_and_summarised_by_operator():
+    report = profile(ENVIRONMENT / "bin/python", Path(__file__).parent / "programs/training.py")
+    assert report.stdout == "trained\n" and "losses    none" in report.stderr
+    main, *workers = (process["id"] for process in report.processes)
+    ours = "select name, process, count(*) from {ranges} where name in ('step', 'load') group by all"
+    assert set(report.sql(ours)) == {("step", main, 12), *(("load", it, 24) for it in workers)}
+    folded = {row["Range"]: row["Instances"] for row in stats("nvtx_sum", "--fold", "run")}
+    assert folded[":aten::addmm"] == "24" and folded[":AddmmBackward0"] == "24"
+    assert "op_id" not in report.stderr and "seq =" not in report.stderr
+
+
+def test_its_cupti_is_found_by_a_program_that_only_has_its_python_on_path():
+    path = f"{ENVIRONMENT}/bin:/usr/bin"
+    report = Cuda().profile("init", cupti=False, env={"PATH": path, "HOME": Path.cwd()})
+    assert f"{ENVIRONMENT}/lib/" in report.stderr and "libcupti.so.13" in report.stderr
