@@ -239,7 +239,10 @@ def test_the_page_stays_under_2_mb_and_names_no_folder(tmp_path):
 def test_html_replaces_a_page_but_never_a_trace():
     program = looped(lambda it, _: it.kernel("train", 1000))
     first, second = program.save("a.json"), program.save("b.json")
-    assert "not a web page" in warplight("analyze", "--html", first, second, status=1).stderr
+    assert (
+        "not a page that warplight wrote"
+        in warplight("analyze", "--html", first, second, status=1).stderr
+    )
     assert Path(first).read_text() == Path(second).read_text()
     for trace in (first, second):
         warplight("analyze", "--html", "page.html", trace)
@@ -311,7 +314,8 @@ def test_a_jobs_report_names_its_straggler_and_says_what_it_lacks(cuda, monkeypa
     monkeypatch.setenv("STANDIN_DEVICES", "4")
     run_job(cuda, 4, "-o", "run", ops=ops)
     (last,) = [process["id"] for process in Report().processes if process["rank"] == 3]
-    Path(f"run.warplight/processes/{last}.json").unlink()
+    for path in Report().folder.glob(f"*/{last}*"):
+        path.unlink()
     for seat in Path("run.warplight/ranks").glob("*/3*"):
         shutil.rmtree(seat) if seat.is_dir() else seat.unlink()
     result = analysis("run", "--html", "page.html")

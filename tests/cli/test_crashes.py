@@ -55,10 +55,13 @@ def test_complete_up_to_stops_at_a_buffer_that_a_busy_gpu_holds_back(cuda):
     assert report.process["complete_up_to_ns"] <= held["start_ns"] + held["duration_ns"]
 
 
-def test_an_unmapped_log_keeps_all_but_its_last_interval(cuda):
+def test_an_unmapped_log_loses_no_range_to_a_kill_either(cuda):
     ops = "repeat,20000 push,r pop join kernel,k,9,10 sleep,900 push,late pop die,kill"
     report = cuda.profile(ops, env={"WARPLIGHT_LOG": "unmapped"}, status=-signal.SIGKILL)
-    assert (report.counts("ranges")["r"], report.counts("kernels")) == (20_000, {"k": 9})
+    assert (report.counts("ranges"), report.counts("kernels")) == (
+        {"r": 20_000, "late": 1},
+        {"k": 9},
+    )
     last = report.sql("select max(start_ns) from {ranges} where name = 'r'")[0][0]
     assert last < report.process["complete_up_to_ns"]
 

@@ -292,7 +292,7 @@ def test_profile_refuses_an_export_that_must_fail_before_it_runs_anything():
 
 def test_profile_keeps_the_report_and_a_file_that_took_the_exports_name_meanwhile():
     report = profile("--export", "kineto", "sh", "-c", "echo mine >run.json", status=125)
-    assert "cannot write run.json" in report.stderr and Path("run.json").read_text() == "mine\n"
+    assert "run.json exists" in report.stderr and Path("run.json").read_text() == "mine\n"
     warplight("stats", "run")
 
 

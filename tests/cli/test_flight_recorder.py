@@ -2,6 +2,7 @@
 
 import shutil
 import signal
+import time
 from pathlib import Path
 
 import pytest
@@ -145,10 +146,27 @@ def test_ranges_that_are_never_ended_cannot_make_the_log_grow(jobs):
 def test_the_logs_of_replaced_workers_do_not_pile_up(jobs, cuda):
     worker = "repeat,20000 push,{} pop join"
     ops = f"repeat,30 fork {worker.format('old')} join join fork {worker.format('last')} join"
-    recorder(jobs, cuda.workload, *ops.split(), "touch,ready", "sleep,99000", env=cuda.env())
+    job = recorder(jobs, cuda.workload, *ops.split(), "touch,ready", "sleep,99000", env=cuda.env())
     appears("ready")
-    wait_until(lambda: len(Report().logs) <= 2)
-    assert snapshot("a").counts("ranges")["last"] == 20_000
+    wait_until(lambda: len(Report().logs) <= 3)
+    time.sleep(1.5)
+    removed = f"removed to stay within `--keep-last`: {31 - len(Report().logs)}\n"
+    saved = snapshot("a")
+    assert saved.counts("ranges")["last"] == 20_000 and removed in saved.stderr
+    warplight("shutdown", "--timeout", "100")
+    job.finish(-signal.SIGTERM)
+    assert removed in job.stderr and removed in warplight("stats", "run").stderr
+
+
+@pytest.mark.parametrize("keep", ["30s", "30MB"])
+@pytest.mark.parametrize("last", ["push,fatal", "mark,fatal"])
+def test_a_crash_outlasts_the_retries_and_workers_that_follow_it(cuda, keep, last):
+    crash = f"{cuda.workload} repeat,1500000 push,r pop join {last} die,kill"
+    retry = f"{cuda.workload} repeat,3 fork push,worker pop die,_exit join join push,retry pop sleep,2500"
+    report = profile("--keep-last", keep, "sh", "-c", f"{crash}; {retry}", env=cuda.env())
+    counts = report.counts("ranges")
+    assert (counts["r"], counts["worker"], counts["retry"]) == (1_500_000, 3, 1)
+    assert "removed" not in report.stderr
 
 
 def test_a_slow_range_saves_a_snapshot_at_a_bounded_rate(jobs, cuda):

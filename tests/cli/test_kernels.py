@@ -298,9 +298,12 @@ def test_a_derived_figure_can_be_named_and_what_was_not_collected_is_said(cuda):
 
 def test_a_refused_run_loses_neither_the_report_nor_the_log_file(cuda):
     kernels(cuda, "kernel,a,1,10", *QUICK, name="run.ncu-rep")
-    earlier = "earlier results\n" * 1000
-    Path("out").write_text(earlier)
-    assert "add `-f` to" in kernels(cuda, "kernel,b,1,10", "--log-file", "out", status=125).stderr
+    warplight("kernels", "-i", "run", "--page", "raw", "--log-file", "out")
+    earlier = Path("out").read_text()
+    assert (
+        "run.warplight exists; add `-f` to"
+        in kernels(cuda, "kernel,b,1,10", "--log-file", "out", status=125).stderr
+    )
     assert "`-f` takes no value" in kernels(cuda, "kernel,b,1,10", "-f", "true", status=125).stderr
     remote = ["kernels", "--remote", "gpu", "-o", "run", "-f", "true", "./app"]
     refused = warplight(*remote, env={"WARPLIGHT_SSH": "false"}, status=125)

@@ -1,7 +1,5 @@
-"""Flags, outputs, exit statuses, signals and the terminal."""
+"""Flags, outputs, exit statuses and the library's place."""
 
-import os
-import pty
 import shlex
 import signal
 import socket
@@ -9,7 +7,6 @@ from pathlib import Path
 
 import pytest
 from harness import (
-    PYTHON,
     WARPLIGHT,
     Report,
     built,
@@ -138,58 +135,6 @@ def test_arguments_streams_and_variables_reach_the_program_untouched():
     assert done.stderr.startswith("err\n")
 
 
-@pytest.mark.parametrize("ignored", ["", "trap '' PIPE HUP CHLD;"])
-def test_the_program_inherits_the_same_signals_and_descriptors(ignored):
-    look = "cat /proc/self/status /proc/self/fdinfo/3 /proc/self/fdinfo/4"
-
-    def seen(prefix):
-        lines = run("bash", "-c", f"{ignored} exec {prefix} {look}", status=1).stdout.splitlines()
-        return [line for line in lines if line.startswith(("SigBlk", "SigIgn", "ino"))]
-
-    assert seen(f"{WARPLIGHT} profile") == seen("")
-
-
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR2])
-def test_a_signal_is_forwarded_and_still_gives_a_report(cuda, number):
-    ops = ["push,r", "pop", "touch,ready", "sleep,60000"]
-    reset = ["env", "--default-signal"]
-    launcher = start("profile", "-o", "run", *reset, cuda.workload, *ops, env=cuda.env())
-    wait_until(Path("ready").exists)
-    launcher.send_signal(number)
-    assert "The report is run.warplight" in launcher.communicate()[1]
-    assert (launcher.returncode, Report().counts("ranges")) == (-number, {"r": 1})
-
-
-def test_the_program_keeps_its_terminal_and_gets_ctrl_c_once():
-    program = """import nvtx, signal, time
-seen = []
-signal.signal(signal.SIGINT, lambda *_: seen.append(1))
-with nvtx.annotate(input("name? ")):
-    print("waiting", flush=True)
-    while not seen: time.sleep(0.01)
-    time.sleep(0.3)
-print("interrupts:", len(seen))"""
-    pid, terminal = pty.fork()
-    if pid == 0:
-        os.execv(WARPLIGHT, [WARPLIGHT, "profile", "-o", "run", PYTHON, "-c", program])
-    screen = b""
-    for awaited, typed in [(b"name? ", b"typed\n"), (b"waiting", b"\x03"), (b"For more", b"")]:
-        while awaited not in screen:
-            screen += os.read(terminal, 4096)
-        os.write(terminal, typed)
-    assert os.waitpid(pid, 0)[1] == 0 and b"interrupts: 1" in screen
-    assert Report().counts("ranges") == {"typed": 1}
-
-
-def test_a_lingering_daemon_is_named_and_a_signal_ends_the_wait():
-    script = "setsid sleep 60 >/dev/null 2>&1 & exit 5"
-    launcher = start("profile", "-o", "run", "sh", "-c", script)
-    assert "such as sleep (pid" in launcher.stderr.readline()
-    launcher.terminate()
-    launcher.communicate()
-    assert launcher.returncode == 5
-
-
 def test_another_tools_injection_is_pointed_out():
     assert "already set" in profile("true", env={"CUDA_INJECTION64_PATH": "/other.so"}).stderr
 
@@ -246,7 +191,7 @@ def test_with_noexec_everywhere_the_library_is_loaded_from_memory():
 def test_a_damaged_copy_of_the_library_in_the_cache_is_replaced():
     env = {"XDG_CACHE_HOME": Path.cwd()}
     profile("true", name="first", env=env)
-    (library,) = Path("warplight").iterdir()
+    (library,) = Path("warplight").glob("*.so")
     library.write_bytes(library.read_bytes()[:5000])
     assert profile(built("unruly.c"), "ranges", "r", 3, env=env).counts("ranges") == {"r": 3}
 
@@ -264,16 +209,6 @@ def test_children_inherited_from_the_shell_are_neither_awaited_nor_killed():
         exec "$0" profile -o run -d 0.3 sleep 60 > >(cat) 2> >(cat > said)"""
     run("bash", "-c", script, WARPLIGHT, status=-signal.SIGTERM)
     wait_until(lambda: Path("other").exists() and "The report is" in Path("said").read_text())
-
-
-def test_ctrl_c_reaches_a_command_that_has_made_its_own_group():
-    pid, terminal = pty.fork()
-    if pid == 0:
-        command = ["timeout", "60", "sh", "-c", "touch ready; exec sleep 60"]
-        os.execvp("env", ["env", "--default-signal", WARPLIGHT, "profile", *command])
-    wait_until(Path("ready").exists)
-    os.write(terminal, b"\x03")
-    assert os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) in (-signal.SIGINT, 130)
 
 
 def test_an_unmet_requirement_of_nvtx_is_named():

@@ -4,7 +4,7 @@ import signal
 from pathlib import Path
 
 import pytest
-from harness import Report, wait_until, warplight
+from harness import Report, stats, wait_until, warplight
 from jobs import slurm
 from living import appears, now, registry, sessions, snapshot, stop
 
@@ -103,3 +103,14 @@ def test_now_shows_a_rank_that_left_early_after_its_launcher_has_gone(rank, flag
     wait_until(lambda: now("run")["odd_ranks"] == [1])
     assert [it["state"] for it in now("run")["processes"]] == ["running", "exited", "running"]
     assert "what it recorded is in the report" in warplight("now", "run").stdout
+
+
+def test_a_snapshot_holds_a_rank_that_has_ended(rank):
+    ends = ["end", "early", "end"]
+    flags = ["profile", "-o", "run", "--keep-last", "30s"]
+    ranks = [rank(number, *flags, phases="a", end=end) for number, end in enumerate(ends)]
+    phase("a", 0, 1, 2)
+    Path("early").touch()
+    ranks[1].finish()
+    assert snapshot("saved", "run").counts("kernels") == {"a0": 1, "a1": 1, "a2": 1}
+    assert len(stats("cuda_gpu_kern_sum", "saved")) == 3

@@ -314,8 +314,8 @@ def test_a_launcher_whose_session_began_outside_its_pid_namespace_passes_signals
 
 def test_ranks_that_start_together_all_load_one_copy_of_the_recorder(tmp_path):
     """Over NFS, a file that another host replaces is lost to those who have it mapped."""
-    words = ["-o", "run", "sh", "-c", 'stat -c %i "$NVTX_INJECTION64_PATH"']
+    words = ["-o", "run", "sh", "-c", 'stat -c %i "$CUDA_INJECTION64_PATH"']
     cache = {"XDG_CACHE_HOME": tmp_path}
     inodes, _ = finish([launch(*words, env=cache | slurm(rank, 12)) for rank in range(12)])
-    (library,) = Path("warplight").iterdir()
+    (library,) = Path("warplight").glob("*.so")
     assert inodes.split() == [str(library.stat().st_ino)] * 12

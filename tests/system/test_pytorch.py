@@ -17,7 +17,9 @@ def test_a_training_loop_is_recorded_with_its_workers_and_summarised_by_operator
     report = profile(ENVIRONMENT / "bin/python", Path(__file__).parent / "programs/training.py")
     assert report.stdout == "trained\n" and "losses    none" in report.stderr
     main, *workers = (process["id"] for process in report.processes)
-    ours = "select name, process, count(*) from {ranges} where name in ('step', 'load') group by all"
+    ours = (
+        "select name, process, count(*) from {ranges} where name in ('step', 'load') group by all"
+    )
     assert set(report.sql(ours)) == {("step", main, 12), *(("load", it, 24) for it in workers)}
     folded = {row["Range"]: row["Instances"] for row in stats("nvtx_sum", "--fold", "run")}
     assert folded[":aten::addmm"] == "24" and folded[":AddmmBackward0"] == "24"

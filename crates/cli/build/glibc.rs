@@ -22,13 +22,14 @@ const STUBS: [(&str, &str, &str); 2] = [
     ),
 ];
 
+pub fn compile(source: &Path, output: &Path, flags: &[&str]) {
+    let mut compiler = cc::Build::new().opt_level(2).debug(false).pic(true).get_compiler().to_command();
+    let status = compiler.args(flags).arg(source).arg("-o").arg(output).status();
+    assert!(status.expect("the C compiler runs").success(), "{} did not compile", source.display());
+}
+
 /// Builds the stubs in `folder`, and gives the flags that make rustc use them.
 pub fn rustc_flags(folder: &Path) -> Vec<OsString> {
-    let compile = |source: &Path, output: &Path, flags: &[&str]| {
-        let mut compiler = cc::Build::new().opt_level(2).debug(false).pic(true).get_compiler().to_command();
-        let status = compiler.args(flags).arg(source).arg("-o").arg(output).status();
-        assert!(status.expect("the C compiler runs").success(), "{} did not compile", source.display());
-    };
     fs::create_dir_all(folder).expect("OUT_DIR is writable");
     for (file, soname, functions) in STUBS {
         let source = folder.join(file).with_extension("c");

@@ -11,7 +11,7 @@ fn main() {
     if std::env::var("CARGO_CFG_TARGET_OS").is_ok_and(|system| system == "linux") {
         return recorder::build();
     }
-    for (name, value) in [("", "/dev/null"), ("_NAME", ""), ("_GLIBC", "")] {
+    for (name, value) in [("", "/dev/null"), ("_GATE", "/dev/null"), ("_NAME", ""), ("_GLIBC", "")] {
         println!("cargo::rustc-env=WARPLIGHT_LIBRARY{name}={value}");
     }
 }

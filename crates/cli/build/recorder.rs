@@ -4,7 +4,7 @@
 //! which tells us where its source is and reruns this script when it changes, and Cargo runs again.
 
 use std::hash::{DefaultHasher, Hasher};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
@@ -41,10 +41,13 @@ pub fn build() {
     }
     assert!(cargo.status().expect("Cargo runs").success(), "the injection library did not build");
 
-    let library = folder.join(target).join("release/libwarplight_inject.so");
+    let library = folder.join(&target).join("release/libwarplight_inject.so");
     let bytes = fs::read(&library).expect("Cargo has written the library");
     let mut hasher = DefaultHasher::new();
     hasher.write(&bytes);
+    let gate = build_gate(&folder, &target);
+    hasher.write(&fs::read(&gate).expect("the compiler has written the gate"));
+    println!("cargo::rustc-env=WARPLIGHT_LIBRARY_GATE={}", gate.display());
     let minor = glibc::needed_by(&bytes);
     if minor > 17 {
         println!("cargo::warning=with this toolchain the recorder needs glibc 2.{minor}, and not 2.17");
@@ -52,4 +55,19 @@ pub fn build() {
     println!("cargo::rustc-env=WARPLIGHT_LIBRARY_GLIBC=2.{minor}");
     println!("cargo::rustc-env=WARPLIGHT_LIBRARY={}", library.display());
     println!("cargo::rustc-env=WARPLIGHT_LIBRARY_NAME=libwarplight-{:016x}.so", hasher.finish());
+}
+
+/// The small library that NVTX loads first. Without glibc there is none, and the file is empty.
+fn build_gate(folder: &Path, target: &str) -> PathBuf {
+    if !target.contains("-gnu") {
+        return "/dev/null".into();
+    }
+    let mut flags = vec!["-shared", "-nostdlib", "-fno-builtin", "-fno-stack-protector", "-Wl,-z,nodelete"];
+    if target.starts_with("aarch64") {
+        // Those would come from libgcc.
+        flags.push("-mno-outline-atomics");
+    }
+    let gate = folder.join("nvtx_gate.so");
+    glibc::compile(Path::new("build/nvtx_gate.c"), &gate, &flags);
+    gate
 }

@@ -1,15 +1,15 @@
 //! `warplight analyze`: where the GPUs' time went, and what could be won back.
 
-use std::fs;
-use std::io::{self, Read};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use warplight_analysis::analyze::{Analysis, Choice, Console, analyze, events};
 use warplight_analysis::text::{with_commas, wrapped};
 use warplight_report::Report;
 
+use crate::output_file::{OutputFile, Replace};
 use crate::stdout::print;
 use crate::{console, diagnosis, input};
 
@@ -18,6 +18,11 @@ const MAX_WIDTH: usize = 116;
 /// The closing summary looks for findings in no more events than this, to stay quick and small.
 const CLOSING_EVENTS: u64 = 1_000_000;
 const CLOSING_FINDINGS: usize = 3;
+const EARLIER_PAGE: Replace = Replace::EarlierOutput {
+    recognise: |text| text.starts_with("<!doctype html>") && text.contains("'nonce-warplight'"),
+    what: "a page that warplight wrote",
+    advice: "give --html another name",
+};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -65,21 +70,20 @@ impl Step {
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    args.html.as_deref().map(check_page).transpose()?;
+    let page = args.html.as_deref().map(|path| OutputFile::check(path, EARLIER_PAGE)).transpose()?;
     let reports = args.inputs.open()?;
     reports.iter().for_each(diagnosis::warn_reader);
     let analysis = analyze(&reports, args.step.choice())?;
     args.step.check(&analysis)?;
     let names = &args.inputs.names;
-    if let Some(path) = &args.html {
+    if let Some(page) = &page {
         // The page may be sent on, so it gets no folder's name.
         let name = |report: &Report| {
             let path = std::path::absolute(report.folder()).ok()?;
             Some(path.file_name()?.to_string_lossy().into_owned())
         };
         let title: Vec<String> = reports.iter().filter_map(name).collect();
-        fs::write(path, analysis.html(&title.join(", ")))
-            .with_context(|| format!("cannot write {}", path.display()))?;
+        page.write(|out| out.write_all(analysis.html(&title.join(", ")).as_bytes()))?;
     }
     if args.json {
         print(analysis.json())?;
@@ -90,26 +94,6 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     }
     args.html.iter().for_each(|path| console::notice(format_args!("wrote {}", path.display())));
     Ok(ExitCode::SUCCESS)
-}
-
-/// Only a page is replaced, so that `--html a.json b.json` does not cost a trace.
-fn check_page(path: &Path) -> Result<()> {
-    const BEGINNING: &[u8] = b"<!doctype html";
-    let mut found = Vec::new();
-    if path.is_dir() {
-        bail!("{} is a folder; --html needs a file's name, such as report.html", path.display());
-    } else if path.is_file() {
-        let read =
-            fs::File::open(path).and_then(|file| file.take(BEGINNING.len() as u64).read_to_end(&mut found));
-        read.with_context(|| format!("cannot read {}", path.display()))?;
-    }
-    if !found.is_empty() && !found.eq_ignore_ascii_case(BEGINNING) {
-        bail!(
-            "{} exists and is not a web page, so it is not replaced; give --html another name",
-            path.display()
-        );
-    }
-    Ok(())
 }
 
 /// The first findings, for the end of `profile`.

@@ -69,6 +69,9 @@ pub fn empty_gpu_lane(report: &Report, run: &Run, causes: &mut Vec<Cause>) -> Ca
         let failure = run.exit.filter(|exit| *exit != Exit::Code(0)).map(describe_exit);
         let command = if run.container { "the container" } else { &run.command };
         let cause = Cause::of_unstarted_cuda(&facts, command, failure.as_deref());
+        if run.ended_by.is_some() && cause.id == "launcher-error" {
+            return Cause::new("window-missed", "warplight ended the program before it called cuInit", None);
+        }
         return match run.chosen_ranks.as_ref().filter(|_| cause.id == "cuda-not-started") {
             Some(list) => Cause {
                 evidence: format!(
@@ -128,7 +131,7 @@ fn launches(report: &Report) -> u64 {
     count
 }
 
-/// A line for each way in which processes ended early and yet lost nothing, as Python's workers do.
+/// A line for each way in which processes were cut short and yet lost nothing.
 pub fn harmless_endings(report: &Report) -> Vec<String> {
     endings(report, true)
 }
@@ -138,11 +141,17 @@ fn lost_nothing(process: &Process) -> bool {
     process.ending == Ending::Cut && process.mapped_log && !traced_cuda && process.problems.is_empty()
 }
 
+/// As the workers of Python's pools do, which leave by `_exit`.
+fn ended_normally(process: &Process) -> bool {
+    lost_nothing(process) && process.unfinished_ranges == 0 && !matches!(process.exit, Some(Exit::Signal(_)))
+}
+
 fn endings(report: &Report, harmless: bool) -> Vec<String> {
     let mut by_fate: BTreeMap<String, Vec<&Process>> = BTreeMap::new();
     let incomplete = report.processes.iter().filter(|process| process.complete_up_to_ns.is_some());
-    for process in incomplete.filter(|process| lost_nothing(process) == harmless) {
-        by_fate.entry(fate(process)).or_default().push(process);
+    for process in incomplete.filter(|process| lost_nothing(process) == harmless && !ended_normally(process))
+    {
+        by_fate.entry(fate(report, process)).or_default().push(process);
     }
     let mut lines = Vec::new();
     for (fate, processes) in by_fate {
@@ -170,6 +179,10 @@ pub fn losses(report: &Report) -> Vec<String> {
             .filter(|(count, _)| *count > 0)
             .map(|(count, what)| format!("{what}: {}", with_commas(count))),
     );
+    let removed: u64 = report.runs.iter().map(|run| run.removed_processes).sum();
+    if removed > 0 {
+        lines.push(format!("ended processes removed to stay within `--keep-last`: {}", with_commas(removed)));
+    }
     let unfinished: u64 = report.processes.iter().map(|process| process.unfinished_ranges).sum();
     if unfinished > 0 {
         lines.push(format!(
@@ -190,13 +203,15 @@ pub fn untraced(report: &Report) -> Option<&'static str> {
     )
 }
 
-fn fate(process: &Process) -> String {
+fn fate(report: &Report, process: &Process) -> String {
+    let is_our_signal = report.runs.iter().any(|run| run.ended_by.is_some() && run.exit == process.exit);
     let how = match (process.ending, process.exit) {
         (Ending::Exited, _) => return "recording stopped early".into(),
         (Ending::Running, _) => return "still running".into(),
         (Ending::Unknown, _) => {
             return "no end mark; it ran on another host or in another PID namespace".into();
         }
+        (Ending::Cut, Some(Exit::Signal(_))) if is_our_signal => "was ended by warplight".into(),
         (Ending::Cut, Some(exit @ Exit::Signal(_))) => describe_exit(exit),
         (Ending::Cut, Some(_)) => "left by _exit or exec".into(),
         (Ending::Cut, None) => "was killed, or left by _exit or exec".into(),
@@ -204,9 +219,7 @@ fn fate(process: &Process) -> String {
     if lost_nothing(process) {
         format!("{how}; no finished range was lost")
     } else if !process.mapped_log {
-        format!(
-            "{how}; later ranges and CUDA records are lost, and `-o` on a local disk would keep the ranges"
-        )
+        format!("{how}; its last moments were only in its host's memory, and are lost")
     } else if process.cuda.is_some() {
         format!("{how}; CUDA records after that were not yet flushed")
     } else {

@@ -133,8 +133,8 @@ impl Standing {
         }
         // Whoever can see the report can then see the library too.
         let library = placement::place_for_good(
-            env!("WARPLIGHT_LIBRARY_NAME"),
-            profile::LIBRARY,
+            profile::library::NAME,
+            profile::library::RECORDER,
             &report.join(LIBRARY_FOLDER),
         );
         let library = library.with_context(|| format!("cannot put the recorder in {}", shown.display()))?;

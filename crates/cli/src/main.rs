@@ -15,6 +15,7 @@ mod export;
 mod input;
 mod kernels;
 mod live;
+mod output_file;
 mod profile;
 mod queue;
 mod remote;

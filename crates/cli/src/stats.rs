@@ -1,18 +1,18 @@
 //! `warplight stats`: summaries of reports.
 
 use std::collections::HashSet;
-use std::fs::File;
 use std::io::{self, BufWriter};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use clap::builder::{BoolishValueParser, PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{ArgAction, ValueEnum};
 use warplight_analysis::summaries::{SUMMARIES, Summary};
 use warplight_analysis::{Format, Table, TimeUnit, write_tables};
 use warplight_report::Report;
 
+use crate::output_file::{OutputFile, Replace};
 use crate::{console, diagnosis, input};
 
 /// The width of a table that goes to a file or a pipe.
@@ -93,15 +93,14 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         path.push(format!("_{}.{extension}", summary.name.replace(':', "_")));
         PathBuf::from(path)
     };
-    if let Some(taken) = summaries.iter().map(path).find(|path| !args.force_overwrite && path.exists()) {
-        bail!("{} exists; add `--force-overwrite true` to replace it", taken.display());
-    }
-    for (table, path) in tables(&summaries, &reports, unit)?.into_iter().zip(summaries.iter().map(path)) {
-        let written =
-            File::create(&path).and_then(|file| write_tables(&[table], format, &mut BufWriter::new(file)));
-        written.with_context(|| format!("cannot write {}", path.display()))?;
+    let advice = "add `--force-overwrite true` to replace it";
+    let replace = if args.force_overwrite { Replace::Any } else { Replace::None { advice } };
+    let files = summaries.iter().map(|summary| OutputFile::check(&path(summary), replace));
+    let files = files.collect::<Result<Vec<_>>>()?;
+    for (table, file) in tables(&summaries, &reports, unit)?.into_iter().zip(files) {
+        file.write(|out| write_tables(&[table], format, out))?;
         if !args.quiet {
-            console::notice(format_args!("wrote {}", path.display()));
+            console::notice(format_args!("wrote {}", file.shown.display()));
         }
     }
     Ok(ExitCode::SUCCESS)

@@ -99,6 +99,16 @@ catalogue! {
         => "if `nvidia-smi -q` shows persistence mode off, run `sudo nvidia-smi -pm 1`; otherwise read `dmesg`",
     "nvtx-limit": "the program went past a limit on NVTX objects"
         => "create domains, schemas and registered strings once, and reuse them",
+    "nvtx-names-grow": "the program makes a new NVTX name at each step, and Python's `nvtx` keeps each for good"
+        => "keep the name fixed and put the number in the payload: `nvtx.annotate(\"step\", payload=step)`",
+    "window-too-large": "a session's window reached its size limit, and later events were dropped"
+        => "run `warplight stop` sooner, or launch with a larger `--window-limit`, such as 4GB",
+    "recorder-removed" (empties): "warplight's library was deleted while the job ran"
+        => "do not clear the cache during a run, or set XDG_CACHE_HOME to a folder that nothing clears",
+    "other-user" (empties): "processes ran as another user, who cannot load warplight's library"
+        => "start warplight as that user, or record them with `warplight env --any-user`",
+    "report-damaged": "a file of the report is missing"
+        => "if the report was copied, copy it again, whole",
     "disk-full" (empties): "the disk is full"
         => "free some space, or put the report elsewhere with `-o FOLDER/NAME`",
     "file-size-limit" (empties): "the file size limit was reached"

@@ -18,6 +18,12 @@ pub struct Placed {
     _memory: Option<File>,
 }
 
+impl Placed {
+    pub fn is_in_memory(&self) -> bool {
+        self._memory.is_some()
+    }
+}
+
 /// Every place failed.
 pub struct Unplaced {
     pub reasons: Vec<String>,
@@ -63,6 +69,12 @@ pub fn place_for_good(name: &str, bytes: &[u8], folder: &Path) -> io::Result<Pat
         let placed = place(name, bytes, folder).ok().filter(|placed| placed._memory.is_none());
         placed.map(|placed| placed.path).ok_or(error)
     })
+}
+
+/// Writes a file into a folder that [`place`] has chosen, even if that has been deleted since.
+pub fn place_at(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    prepare(path.parent().unwrap_or(path), true)?;
+    store(path, bytes).map(drop)
 }
 
 /// Makes `folder`. With `private_root` its parent is made too, but only in a home of our own.

@@ -4,6 +4,7 @@
 //! any fault of its own the program runs on unrecorded. Faults go into the log for the summary.
 
 mod cuda;
+mod destination;
 mod flusher;
 mod list;
 mod live;

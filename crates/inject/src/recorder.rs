@@ -8,8 +8,9 @@ use std::sync::{Arc, Mutex};
 use warplight_log::clock::{self, Ticker};
 use warplight_log::format::Status;
 use warplight_log::records::{Body, Problem, WindowEdge, Windowed};
-use warplight_log::{Identity, Log, RAW_FOLDER, Settings, Stream, Windows};
+use warplight_log::{Log, Settings, Stream, Windows, tail};
 
+use crate::destination::Destination;
 use crate::{flusher, live, lock, nvtx};
 
 /// The gap between clock readings doubles from the first of these to the second, about 0.1 s. An
@@ -25,6 +26,7 @@ pub struct Recorder {
     pub nvtx: nvtx::Shared,
     /// Set if the log is a live one.
     pub live: Option<live::Keeper>,
+    has_launcher: bool,
     first_ticks: u64,
     logged_edges: AtomicU32,
     exited: AtomicBool,
@@ -35,24 +37,17 @@ pub struct Recorder {
 
 impl Recorder {
     pub fn start(settings: &'static Settings) -> Option<&'static Self> {
-        // A missing file means that the launcher has closed the last window and left.
-        let open_windows = || settings.windows.as_deref().map(Windows::open).transpose().ok();
-        let windows = open_windows()?;
         let ticker = Ticker::choose();
         let first = ticker.reading();
-        let folder = settings.report.join(RAW_FOLDER);
-        let (identity, may_map) = (Identity::of_this_process(), Settings::may_map_log());
-        let log = match live::mode() {
-            None => Log::create(&folder, identity, ticker, may_map),
-            Some(mode) => Log::create_live(&folder, identity, ticker, may_map, mode.keep(), open_windows()?),
-        };
-        let log = Arc::new(log.ok()?);
+        let Destination { log, windows, has_launcher } = Destination::open(settings, ticker)?;
+        let log = Arc::new(log);
         let recorder: &'static Self = Box::leak(Box::new(Self {
             ticker,
             next_reading: AtomicU64::new(0),
             windows,
             settings,
             nvtx: nvtx::Shared::new(&settings.trigger),
+            has_launcher,
             first_ticks: first.ticks,
             // Whoever saves a window of a live log knows its edges.
             logged_edges: AtomicU32::new(if live::mode().is_some() { u32::MAX } else { 0 }),
@@ -184,5 +179,9 @@ impl Recorder {
         self.log.set(Status::ExitedAt, clock::realtime() as u64);
         self.exited.store(true, Release);
         self.read_clocks();
+        self.log.remove_tail();
+        if !self.log.is_mapped() && !self.has_launcher {
+            tail::bring_all_home();
+        }
     }
 }

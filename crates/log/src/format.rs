@@ -53,6 +53,8 @@ pub const MAX_TEXT: usize = 64 * 1024;
 pub const FACTS_STREAM: u32 = 0;
 /// In a live log, the stream of facts that are kept only as long as events are.
 pub const PASSING_STREAM: u32 = 1;
+/// In [`Status::StoppedBy`], the error number that stands for a window's size limit. No write gives it.
+pub const WINDOW_TOO_LARGE: i32 = libc::E2BIG;
 pub(crate) const BOARD_STREAM: u32 = u32::MAX;
 
 pub(crate) const MAX_CHUNK: usize = 256 * 1024;
@@ -69,7 +71,8 @@ pub struct Preamble {
     pub version: u32,
     /// Where the first chunk starts: the writer's page size.
     pub header_bytes: u32,
-    /// 1 if chunks are mappings of the file, 0 if they are written out at intervals.
+    /// 1 if chunks are mappings of the file, or its [tail](crate::tail) has been brought in. 0 if they are
+    /// written out at intervals.
     pub mapped: u32,
     /// 1 if ticks come from the cycle counter, 0 if from `CLOCK_MONOTONIC`.
     pub cycle_counter: u32,

@@ -70,7 +70,7 @@ impl Mapping {
         Ok(())
     }
 
-    /// Gives back the memory that reading has brought in since [`Mapping::move_to`].
+    /// Gives back the memory. What [`Mapping::move_to`] has not put in a file reads as zeros afterwards.
     pub fn evict(&self) {
         #[cfg(target_os = "linux")]
         self.advise(mm::Advice::LinuxDontNeed);
@@ -90,12 +90,41 @@ impl Drop for Mapping {
     }
 }
 
-/// Whether `file` is on a file system that reserves blocks and never stalls a page fault on a
-/// network. An overlay hands both jobs to its upper layer, which is nearly always one of these.
+const TMPFS: u32 = 0x0102_1994;
+const EXT4: u32 = 0xef53;
+const XFS: u32 = 0x5846_5342;
+const OVERLAY: u32 = 0x794c_7630;
+const BTRFS: u32 = 0x9123_683e;
+const ZFS: u32 = 0x2fc1_2fc1;
+
+fn file_system(file: &File) -> u32 {
+    rustix::fs::fstatfs(file).map_or(0, |fs| fs.f_type as u32)
+}
+
+/// Whether `file` is on a file system that reserves blocks and never stalls a page fault on a network.
 pub fn suits_mappings(file: &File) -> bool {
-    const TMPFS: u32 = 0x0102_1994;
-    const EXT4: u32 = 0xef53;
-    const XFS: u32 = 0x5846_5342;
-    const OVERLAY: u32 = 0x794c_7630;
-    rustix::fs::fstatfs(file).is_ok_and(|fs| [TMPFS, EXT4, XFS, OVERLAY].contains(&(fs.f_type as u32)))
+    match file_system(file) {
+        TMPFS | EXT4 | XFS => true,
+        OVERLAY => is_on_ext4(file),
+        _ => false,
+    }
+}
+
+/// Whether `file` is on a local file system where even overwriting it may need room. On a full one, a
+/// write through a mapping raises SIGBUS.
+pub fn copies_on_write(file: &File) -> bool {
+    [BTRFS, ZFS, OVERLAY].contains(&file_system(file)) && !suits_mappings(file)
+}
+
+/// An overlay hides the type of its upper layer, which may be btrfs or ZFS. It does show a file's
+/// flags, and only ext4 sets the one for extents.
+#[cfg(target_os = "linux")]
+fn is_on_ext4(file: &File) -> bool {
+    const EXTENTS: u32 = 0x8_0000;
+    rustix::fs::ioctl_getflags(file).is_ok_and(|flags| flags.bits() & EXTENTS != 0)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn is_on_ext4(_: &File) -> bool {
+    false
 }

@@ -58,7 +58,7 @@ impl Chunk {
 }
 
 pub struct LogReader {
-    file: File,
+    pub(crate) file: File,
     preamble: Preamble,
     pub(crate) header: Box<[u64; BLOCK / 8]>,
     damage: Option<Damage>,

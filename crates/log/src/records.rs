@@ -255,6 +255,7 @@ pub mod cause {
     pub const IN_CALL_AT_EXIT: &str = "thread-in-call-at-exit";
     pub const SANDBOX: &str = "sandbox-blocks-ioctls";
     pub const PANIC: &str = "recorder-fault";
+    pub const NAMES_GROW: &str = "nvtx-names-grow";
     pub const NVTX_LIMIT: &str = "nvtx-limit";
 }
 

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use self::variable::{CUPTI, FLUSH, LIVE, LOG, RANGE, RECORD, REPORT, SLOW, WINDOWS};
+use self::variable::{CUPTI, FLUSH, LIVE, RANGE, RECORD, REPORT, SLOW, WINDOWS};
 
 pub mod variable {
     /// These two make the driver and NVTX load the library.
@@ -18,6 +18,10 @@ pub mod variable {
     pub const RANGE: &str = "WARPLIGHT_CAPTURE_RANGE";
     pub const CUPTI: &str = "WARPLIGHT_CUPTI";
     pub const LOG: &str = "WARPLIGHT_LOG";
+    pub const RESERVE: &str = "WARPLIGHT_RESERVE";
+    pub const LOCAL: &str = "WARPLIGHT_LOCAL";
+    pub const WINDOW_LIMIT: &str = "WARPLIGHT_WINDOW_LIMIT";
+    pub const LAUNCHER: &str = "WARPLIGHT_LAUNCHER";
     pub const LIVE: &str = "WARPLIGHT_LIVE";
     pub const SLOW: &str = "WARPLIGHT_SNAPSHOT_ON";
 }
@@ -113,10 +117,5 @@ impl Settings {
             },
             cupti: path(CUPTI),
         })
-    }
-
-    /// False if the user has asked for an unmapped log.
-    pub fn may_map_log() -> bool {
-        env::var_os(LOG).is_none_or(|mode| mode != "unmapped")
     }
 }

@@ -4,13 +4,13 @@
 //! window 0, its closing, the opening of window 1, and so on. Every change is one
 //! compare-and-swap of the state, so a process that dies at any point blocks nobody.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::Path;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
-use crate::{Mapping, check_size_limit, clock};
+use crate::{Identity, Mapping, check_size_limit, clock, copies_on_write, tail};
 
 pub const MAX_WINDOWS: u32 = 100_000;
 
@@ -74,8 +74,26 @@ impl Windows {
         let rules = u64::from(ignore_release) * IGNORE_RELEASE;
         bytes[8..16].copy_from_slice(&rules.to_ne_bytes());
         check_size_limit(bytes.len() as u64)?;
-        File::create_new(path)?.write_all(&bytes)?;
+        // Where a full disk would make the mapping raise SIGBUS, `path` is a link to local memory.
+        let is_unsafe =
+            File::open(path.parent().unwrap_or(path)).is_ok_and(|folder| copies_on_write(&folder));
+        if is_unsafe && let Some(folder) = tail::own_folder() {
+            let local = folder.join(Identity::of_this_process().id()).with_extension("windows");
+            std::os::unix::fs::symlink(&local, path)?;
+            File::create_new(local)?.write_all(&bytes)?;
+        } else {
+            File::create_new(path)?.write_all(&bytes)?;
+        }
         Self::open(path)
+    }
+
+    pub fn remove(path: &Path) {
+        if let Ok(local) = fs::read_link(path)
+            && local.parent() == tail::own_folder().as_deref()
+        {
+            let _ = fs::remove_file(local);
+        }
+        let _ = fs::remove_file(path);
     }
 
     pub fn open(path: &Path) -> io::Result<Self> {
@@ -185,7 +203,7 @@ impl Windows {
 
     /// The times of the edges in a file, which need not be writable.
     pub fn read_edges(path: &Path) -> io::Result<Vec<i64>> {
-        let bytes = std::fs::read(path)?;
+        let bytes = fs::read(path)?;
         let mut words = bytes.as_chunks::<8>().0.iter().map(|word| u64::from_ne_bytes(*word));
         let edges = words.next().unwrap_or(0) & EDGES;
         Ok(words.skip(FIRST_EDGE - 1).take(edges as usize).map(u64::cast_signed).collect())

@@ -20,7 +20,11 @@ use crate::descriptor::Descriptor;
 use crate::format::{
     self, BLOCK, CHUNK_HEAD_WORDS, COMMITTED_WORD, ChunkHead, MAX_CHUNK, Preamble, RecordHead, Status,
 };
-use crate::{FAILED_EXTENSION, Identity, Keep, LOG_EXTENSION, Mapping, Undisturbed, Windows, suits_mappings};
+use crate::storage::Allowance;
+use crate::tail::Tail;
+use crate::{
+    FAILED_EXTENSION, Identity, Keep, LOG_EXTENSION, Mapping, Storage, Undisturbed, Windows, suits_mappings,
+};
 
 /// Chunks shrink as streams multiply, so that all open chunks together stay near this size.
 const OPEN_CHUNK_BYTES: usize = 4 << 20;
@@ -40,8 +44,9 @@ pub struct Log {
 
 struct Disk {
     descriptor: Descriptor,
-    /// The length at which to look at the free space again.
-    next_look: u64,
+    allowance: Allowance,
+    /// Set while an unmapped log has one.
+    tail: Option<Tail>,
     unwritten: Vec<Unwritten>,
     layout: live::Layout,
 }
@@ -56,9 +61,9 @@ struct Unwritten {
 }
 
 impl Log {
-    /// Starts a log in `folder`. With `may_map` false it is unmapped on any file system.
-    pub fn create(folder: &Path, identity: Identity, ticker: Ticker, may_map: bool) -> io::Result<Self> {
-        Self::create_any(folder, identity, ticker, may_map, None)
+    /// Starts a log in `folder`.
+    pub fn create(folder: &Path, identity: Identity, ticker: Ticker, storage: &Storage) -> io::Result<Self> {
+        Self::create_any(folder, identity, ticker, storage, None)
     }
 
     /// Starts a live log. It holds no more than `keep`, but for a window that waits to be saved.
@@ -66,45 +71,45 @@ impl Log {
         folder: &Path,
         identity: Identity,
         ticker: Ticker,
-        may_map: bool,
+        storage: &Storage,
         keep: Keep,
         windows: Option<Windows>,
     ) -> io::Result<Self> {
-        Self::create_any(folder, identity, ticker, may_map, Some(live::Reuse { keep, windows }))
+        let reuse = live::Reuse { keep, windows, window_limit: storage.window_limit };
+        Self::create_any(folder, identity, ticker, storage, Some(reuse))
     }
 
     fn create_any(
         folder: &Path,
         identity: Identity,
         ticker: Ticker,
-        may_map: bool,
+        storage: &Storage,
         reuse: Option<live::Reuse>,
     ) -> io::Result<Self> {
         let _ = fs::create_dir(folder);
         let named = |extension: &str| folder.join(identity.id()).with_extension(extension);
         let attempt = || {
-            let log = Self::start(Descriptor::create(named("new"))?, identity, ticker, may_map, reuse)?;
-            log.disk().descriptor.rename(&named(LOG_EXTENSION))?;
+            let (descriptor, path) = (Descriptor::create(named("new"))?, named(LOG_EXTENSION));
+            let log = Self::start(descriptor, &path, identity, ticker, storage, reuse)?;
+            log.disk().descriptor.rename(&path)?;
             Ok(log)
         };
-        attempt().inspect_err(|error| {
-            let _ = fs::remove_file(named("new"));
-            let _ = File::create(named(&format!("{FAILED_EXTENSION}{}", errno(error))));
-        })
+        attempt().inspect_err(|_| drop(fs::remove_file(named("new"))))
     }
 
     fn start(
         mut descriptor: Descriptor,
+        path: &Path,
         identity: Identity,
         ticker: Ticker,
-        may_map: bool,
+        storage: &Storage,
         reuse: Option<live::Reuse>,
     ) -> io::Result<Self> {
         let page = rustix::param::page_size().max(BLOCK);
         let file = descriptor.file()?;
         check_size_limit(page as u64)?;
         // ext2 and ext3 pass for ext4 but cannot reserve, and some sandboxes cannot map.
-        let shared = (may_map && suits_mappings(file)).then(|| reserve(file, 0, page).ok()).flatten();
+        let shared = (storage.may_map && suits_mappings(file)).then(|| reserve(file, 0, page).ok()).flatten();
         let mut preamble = Preamble {
             magic: format::MAGIC,
             version: if reuse.is_some() { format::LIVE_VERSION } else { format::VERSION },
@@ -120,14 +125,23 @@ impl Log {
         write_at(file, &bytes, 0)?;
         // The header's mapping keeps this lock until the image is gone, whatever is closed.
         let _ = rustix::fs::flock(file, FlockOperation::NonBlockingLockShared);
+        let mapped = shared.is_some();
+        let (tail, header) = match shared {
+            Some(header) => (None, header),
+            None => match Tail::create(storage.local.as_deref(), &identity.id(), path, &bytes) {
+                Some((tail, header)) => (Some(tail), header),
+                None => (None, Mapping::anonymous(page)?),
+            },
+        };
         let log = Self {
-            mapped: shared.is_some(),
-            header: shared.map_or_else(|| Mapping::anonymous(page), Ok)?,
+            mapped,
+            header,
             page,
             streams: AtomicU32::new(0),
             disk: Mutex::new(Disk {
                 descriptor,
-                next_look: 0,
+                allowance: Allowance::new(storage.reserve),
+                tail,
                 unwritten: Vec::new(),
                 layout: Default::default(),
             }),
@@ -197,7 +211,7 @@ impl Log {
             Arc::new(reserve(file, offset, head.bytes)?)
         } else {
             write_at(file, head.encode().as_bytes(), offset)?;
-            let memory = Arc::new(Mapping::anonymous(head.bytes)?);
+            let memory = Arc::new(disk.chunk_memory(offset, head.bytes)?);
             disk.write_later(&memory, offset);
             memory
         };
@@ -217,7 +231,16 @@ impl Log {
         if let Some(index) = disk.unwritten.iter().position(|open| Arc::ptr_eq(&open.memory, chunk)) {
             let mut finished = disk.unwritten.swap_remove(index);
             self.write_out(&mut disk.descriptor, &mut finished);
+            let bytes = chunk.words().len() * 8;
+            if disk.tail.as_mut().is_some_and(|tail| tail.release(finished.offset, bytes).is_err()) {
+                disk.tail = None;
+            }
         }
+    }
+
+    /// For a process that is exiting, and from now on flushes after every record.
+    pub fn remove_tail(&self) {
+        self.disk().tail = None;
     }
 
     /// Puts everything appended so far into the file. A mapped log has nothing to do.
@@ -280,6 +303,15 @@ impl Log {
 }
 
 impl Disk {
+    /// For a chunk of an unmapped log. A tail that lacked one chunk would hide a loss, so it goes.
+    fn chunk_memory(&mut self, offset: u64, bytes: usize) -> io::Result<Mapping> {
+        if let Some(Ok(memory)) = self.tail.as_mut().map(|tail| tail.map(offset, bytes)) {
+            return Ok(memory);
+        }
+        self.tail = None;
+        Mapping::anonymous(bytes)
+    }
+
     fn write_later(&mut self, memory: &Arc<Mapping>, offset: u64) {
         self.unwritten.push(Unwritten {
             memory: memory.clone(),
@@ -289,20 +321,14 @@ impl Disk {
         });
     }
 
-    /// Refuses to grow once the free space is under half of the log's size. The rest is for the
-    /// program's own files and for the conversion.
     fn leave_room(&mut self, length: u64) -> io::Result<()> {
-        if length < self.next_look {
-            return Ok(());
-        }
-        self.next_look = length + length / 16;
-        match rustix::fs::fstatvfs(self.descriptor.file()?) {
-            Ok(fs) if fs.f_blocks != 0 && fs.f_bavail.saturating_mul(fs.f_frsize) < length / 2 => {
-                Err(Errno::NOSPC.into())
-            }
-            _ => Ok(()),
-        }
+        self.allowance.check(self.descriptor.file()?, length)
     }
+}
+
+/// The name of the empty file that stands for the log that a process could not start.
+pub fn failure_name(identity: &Identity, error: &io::Error) -> String {
+    format!("{}.{FAILED_EXTENSION}{}", identity.id(), errno(error))
 }
 
 /// Fails if a file may not reach `length`. Trying would raise SIGXFSZ, which ends a program.
@@ -313,10 +339,21 @@ pub fn check_size_limit(length: u64) -> io::Result<()> {
     }
 }
 
-fn reserve_blocks(file: &File, offset: u64, bytes: usize) -> io::Result<()> {
+pub(crate) fn reserve_blocks(file: &File, offset: u64, bytes: usize) -> io::Result<()> {
     Ok(rustix::io::retry_on_intr(|| {
         rustix::fs::fallocate(file, FallocateFlags::empty(), offset, bytes as u64)
     })?)
+}
+
+#[cfg(target_os = "linux")]
+pub(crate) fn punch(file: &File, offset: u64, bytes: usize) -> io::Result<()> {
+    let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+    Ok(rustix::io::retry_on_intr(|| rustix::fs::fallocate(file, flags, offset, bytes as u64))?)
+}
+
+#[cfg(not(target_os = "linux"))]
+pub(crate) fn punch(_: &File, _: u64, _: usize) -> io::Result<()> {
+    Err(io::ErrorKind::Unsupported.into())
 }
 
 fn reserve(file: &File, offset: u64, bytes: usize) -> io::Result<Mapping> {

@@ -11,14 +11,24 @@ use proptest::test_runner::RngSeed;
 use warplight_log::clock::{self, Ticker};
 use warplight_log::format::{BLOCK, Status};
 use warplight_log::records::Mark;
-use warplight_log::{Excerpt, Identity, Keep, Log, LogReader, Stream};
+use warplight_log::{Excerpt, Identity, Keep, Log, LogReader, Storage, Stream};
 
 const KEEP: Keep = Keep { bytes: 200_000, time: None };
 
 /// A log with its two streams of facts taken.
 fn create(folder: &Path, mapped: bool) -> (Arc<Log>, PathBuf) {
     let identity = Identity::of_this_process();
-    let log = Arc::new(Log::create_live(folder, identity, Ticker::Monotonic, mapped, KEEP, None).unwrap());
+    let log = Arc::new(
+        Log::create_live(
+            folder,
+            identity,
+            Ticker::Monotonic,
+            &Storage { may_map: mapped, ..Storage::DEFAULT },
+            KEEP,
+            None,
+        )
+        .unwrap(),
+    );
     drop([Stream::new(log.clone()), Stream::new(log.clone())]);
     (log, folder.join(format!("{}.log", identity.id())))
 }

@@ -10,14 +10,17 @@ use proptest::test_runner::RngSeed;
 use warplight_log::clock::Ticker;
 use warplight_log::format::{BLOCK, MAX_TEXT, Status};
 use warplight_log::records::Mark;
-use warplight_log::{Identity, Log, LogReader, Stream};
+use warplight_log::{Identity, Log, LogReader, Storage, Stream};
 
 type Event = (u32, u64, Vec<u8>);
 const STREAMS: u32 = 3;
 
 fn write(folder: &Path, events: &[(u32, Vec<u8>)], mapped: bool) -> std::path::PathBuf {
     let identity = Identity::of_this_process();
-    let log = Arc::new(Log::create(folder, identity, Ticker::Monotonic, mapped).unwrap());
+    let log = Arc::new(
+        Log::create(folder, identity, Ticker::Monotonic, &Storage { may_map: mapped, ..Storage::DEFAULT })
+            .unwrap(),
+    );
     let mut streams: Vec<Stream> = (0..STREAMS).map(|_| Stream::new(log.clone())).collect();
     for (index, (stream, text)) in events.iter().enumerate() {
         streams[*stream as usize].append(7, &Mark { ticks: stamp(index) }, text);
@@ -110,8 +113,9 @@ proptest! {
 fn repeated_records_take_one_word_and_read_back_exactly() {
     let folder = tempfile::tempdir().unwrap();
     let identity = Identity::of_this_process();
-    let mut stream =
-        Stream::new(Arc::new(Log::create(folder.path(), identity, Ticker::Monotonic, true).unwrap()));
+    let mut stream = Stream::new(Arc::new(
+        Log::create(folder.path(), identity, Ticker::Monotonic, &Storage::DEFAULT).unwrap(),
+    ));
     let names = ["", "a", "b", "eight ch", "a longer name, 1", "a longer name, 2", "a longer name, 21"];
     // Now and then too long a pause for a repeat to span.
     let event = |index: u64| {

@@ -1,5 +1,6 @@
 //! The layout of a report's folder, and writing into it by temporary name and rename.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -7,11 +8,11 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use warplight_log::RAW_FOLDER;
+use warplight_log::{COMPLETE_MARK, LOG_EXTENSION, RAW_FOLDER};
 
-use crate::job::RANKS;
+use crate::job::{self, RANKS, Roll};
 use crate::tables::TABLES;
-use crate::{Error, FORMAT_VERSION, Result, Run};
+use crate::{Error, FORMAT_VERSION, Process, Result, Run};
 
 pub const EXTENSION: &str = "warplight";
 /// An empty file that marks a folder as a report. A launcher keeps it locked while it runs.
@@ -36,7 +37,36 @@ pub fn named(name: &Path) -> PathBuf {
 
 /// The entries of a report's folder that are warplight's. Anything else is the user's.
 pub fn own_entries() -> impl Iterator<Item = &'static str> {
-    TABLES.iter().map(|(table, _)| *table).chain([PROCESSES, RUNS, RAW_FOLDER, RANKS])
+    TABLES.iter().map(|(table, _)| *table).chain([PROCESSES, RUNS, RAW_FOLDER, RANKS, COMPLETE_MARK])
+}
+
+/// Whether warplight wrote the file at this path within a report. Users keep files in its folders too.
+pub fn is_own_file(inside: &Path) -> bool {
+    let name = inside.file_name().and_then(|name| name.to_str()).unwrap_or_default();
+    let (stem, extension) = name.trim_start_matches('.').rsplit_once('.').unwrap_or_default();
+    match inside.parent().and_then(Path::to_str).unwrap_or_default() {
+        "" => name == COMPLETE_MARK,
+        _ if name.starts_with('.') && extension == "draft" => true,
+        PROCESSES => is_id(stem) && extension == "json",
+        RUNS => is_id(stem) && ["json", "windows"].contains(&extension),
+        RAW_FOLDER => is_id(stem),
+        _ if inside.starts_with(RANKS) => true,
+        _ if inside.starts_with(RUNS) => name.starts_with("libwarplight"),
+        table => !table.contains('/') && part_named(inside).is_some(),
+    }
+}
+
+/// A host, a pid and a time in hexadecimal.
+fn is_id(text: &str) -> bool {
+    let mut parts = text.rsplitn(3, '-');
+    let is_time = parts.next().is_some_and(|time| time.len() > 8 && u64::from_str_radix(time, 16).is_ok());
+    is_time && parts.next().is_some_and(|pid| pid.parse::<u32>().is_ok()) && parts.next().is_some()
+}
+
+/// The process and the number in the name of a Parquet part.
+pub(crate) fn part_named(path: &Path) -> Option<(&str, u32)> {
+    let (process, number) = path.file_name()?.to_str()?.strip_suffix(".parquet")?.rsplit_once('-')?;
+    is_id(process).then_some((process, number.parse().ok()?))
 }
 
 pub fn is_report(folder: &Path) -> bool {
@@ -60,11 +90,59 @@ pub fn conclude(report: &Path, run: &Run) -> Result<()> {
     write_json(&report.join(RUNS), &run.id, run)?;
     for (index, (table, _)) in TABLES.iter().enumerate() {
         // Each of a thousand ranks asks this, so it stops at the first file.
-        if !fs::read_dir(report.join(table)).into_iter().flatten().flatten().any(|entry| is_shown(&entry)) {
+        let mut entries = fs::read_dir(report.join(table)).into_iter().flatten().flatten();
+        if !entries.any(|entry| is_shown(&entry) && part_named(&entry.path()).is_some()) {
             crate::parquet::write_empty(report, &run.id, index)?;
         }
     }
     Ok(())
+}
+
+/// Marks the report as complete, unless a log waits in it. A process that starts a log removes the mark.
+pub fn mark_if_complete(report: &Path) {
+    let is_done = || -> Result<bool> {
+        let roll = Roll::of(report)?;
+        let seats = roll.iter().flat_map(|roll| roll.seated.iter().map(|rank| job::seat(&roll.seats, rank)));
+        for home in seats.chain([report.to_owned()]) {
+            let is_log = |path: &PathBuf| path.extension().is_some_and(|it| it == LOG_EXTENSION);
+            if files(&home.join(RAW_FOLDER))?.iter().any(is_log) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    };
+    let mark = report.join(COMPLETE_MARK);
+    // The second look catches a log that was started before the mark was there to remove.
+    if matches!(is_done(), Ok(true)) && File::create_new(&mark).is_ok() && !matches!(is_done(), Ok(true)) {
+        let _ = fs::remove_file(mark);
+    }
+}
+
+pub(crate) fn has_launcher(report: &Path) -> bool {
+    let marker = File::options().append(true).open(report.join(MARKER));
+    marker.is_ok_and(|marker| matches!(marker.try_lock(), Err(fs::TryLockError::WouldBlock)))
+}
+
+pub fn processes(report: &Path) -> Result<Vec<Process>> {
+    read_each_once(&report.join(PROCESSES), |it: &Process| &it.id)
+}
+
+pub fn runs(report: &Path) -> Result<Vec<Run>> {
+    read_each_once(&report.join(RUNS), |it: &Run| &it.id)
+}
+
+/// Adds a converted process of one report to another.
+pub fn copy_process(from: &Path, to: &Path, process: &Process) -> Result<()> {
+    for (table, _) in TABLES {
+        for number in 0..process.tables.get(*table).map_or(0, |stored| stored.parts) {
+            let source = part(from, table, &process.id, number);
+            let mut source = File::open(&source).map_err(Error::read(&source))?;
+            let (draft, mut file) = Draft::create(part(to, table, &process.id, number))?;
+            io::copy(&mut source, &mut file).map_err(Error::write(draft.path()))?;
+            draft.publish()?;
+        }
+    }
+    write_json(&to.join(PROCESSES), &process.id, process)
 }
 
 pub(crate) fn part(report: &Path, table: &str, process: &str, number: u32) -> PathBuf {
@@ -91,9 +169,19 @@ fn is_shown(entry: &fs::DirEntry) -> bool {
     !entry.file_name().as_encoded_bytes().starts_with(b".")
 }
 
-pub(crate) fn read_all_json<T: DeserializeOwned>(folder: &Path) -> Result<Vec<T>> {
-    let is_json = |path: &&PathBuf| path.extension().is_some_and(|extension| extension == "json");
-    files(folder)?.iter().filter(is_json).map(|path| read_json(path)).collect()
+/// The JSON files of a folder. A copy under another name has the same id, and counts once.
+fn read_each_once<T: DeserializeOwned>(folder: &Path, id: fn(&T) -> &String) -> Result<Vec<T>> {
+    let mut found = BTreeMap::new();
+    for path in files(folder)?.iter().filter(|path| path.extension().is_some_and(|it| it == "json")) {
+        let value: T = read_json(path)?;
+        if id(&value).contains('/') {
+            return Err(Error::damaged(path, format!("it has the id {:?}", id(&value))));
+        }
+        if *path == json(folder, id(&value)) || !found.contains_key(id(&value)) {
+            found.insert(id(&value).clone(), value);
+        }
+    }
+    Ok(found.into_values().collect())
 }
 
 pub(crate) fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
@@ -137,6 +225,10 @@ impl Draft {
 
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    pub fn hidden(&self) -> &Path {
+        &self.hidden
     }
 
     pub fn publish(self) -> Result<()> {

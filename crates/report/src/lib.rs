@@ -11,6 +11,7 @@ mod error;
 mod filter;
 pub mod folder;
 mod import;
+mod inventory;
 pub mod job;
 pub mod labels;
 mod parquet;
@@ -26,7 +27,7 @@ pub use convert::present;
 pub use error::{Error, Result};
 pub use filter::Filter;
 pub use process::{
-    Busy, Clocks, Cuda, Device, Ending, Exit, Losses, Named, Problem, Process, Run, Stored, Window,
+    Busy, Clocks, Cuda, Device, EndedBy, Ending, Exit, Losses, Named, Problem, Process, Run, Stored, Window,
 };
 pub use recovery::{Knowledge, Progress};
 pub use report::{Report, Scan};
@@ -43,6 +44,8 @@ pub mod cause {
     pub const FILE_SIZE_LIMIT: &str = "file-size-limit";
     pub const UNWRITABLE: &str = "report-unwritable";
     pub const LOG_DAMAGED: &str = "log-damaged";
+    pub const REPORT_DAMAGED: &str = "report-damaged";
+    pub const WINDOW_TOO_LARGE: &str = "window-too-large";
     pub const RANK_MISSING: &str = "rank-missing";
 
     /// The cause of a failed write.
@@ -51,6 +54,7 @@ pub mod cause {
         match error.kind() {
             StorageFull | QuotaExceeded => DISK_FULL,
             FileTooLarge => FILE_SIZE_LIMIT,
+            _ if error.raw_os_error() == Some(warplight_log::format::WINDOW_TOO_LARGE) => WINDOW_TOO_LARGE,
             _ => UNWRITABLE,
         }
     }

@@ -43,6 +43,8 @@ pub struct Process {
     pub losses: Losses,
     pub problems: Vec<Problem>,
     pub tables: BTreeMap<String, Stored>,
+    /// By table, the CRC-32 of each part's file. Older reports have none.
+    pub checksums: BTreeMap<String, Vec<u32>>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -222,6 +224,11 @@ pub struct Run {
     pub began_ns: i64,
     pub ended_ns: i64,
     pub exit: Option<Exit>,
+    /// Set if the launcher ended the command.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ended_by: Option<EndedBy>,
+    /// How many ended processes a flight recorder removed, with their logs.
+    pub removed_processes: u64,
     /// `cuda`, `nvtx`, both or neither.
     pub traced: Vec<String>,
     pub windows: Option<Vec<Window>>,
@@ -236,6 +243,13 @@ pub struct Run {
     /// Each rank works these out for itself, so that the job's summary need not.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub gpus: Vec<Busy>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum EndedBy {
+    Duration,
+    CaptureRange,
 }
 
 impl Run {

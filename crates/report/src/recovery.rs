@@ -12,7 +12,9 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::mpsc;
 use std::thread;
 
-use warplight_log::{FAILED_EXTENSION, LOG_EXTENSION, Liveness, LogReader, RAW_FOLDER, clock};
+use warplight_log::{
+    FAILED_EXTENSION, LOG_EXTENSION, Liveness, LogReader, RAW_FOLDER, clock, suits_mappings, tail,
+};
 
 use crate::batch::{AnyBatch, Batcher};
 use crate::convert::{Fate, Snapshot, open_log};
@@ -71,6 +73,7 @@ pub(crate) fn recover(
             );
             unconverted.push((known_by_name(&path, problem), None));
         } else if extension == LOG_EXTENSION {
+            tail::bring_home(&path);
             match open_log(&path) {
                 Ok(reader) => {
                     let identity = reader.preamble().identity;
@@ -95,6 +98,10 @@ pub(crate) fn recover(
     }
     let jobs: Vec<Job> = jobs.into_iter().map(|(_, job)| job).collect();
     unconverted.extend(run_all(report, &jobs, progress)?);
+    // A rank's launcher opens only its own share, and the last one marks the whole.
+    if !jobs.is_empty() && homes.iter().any(|home| home == report) && !folder::has_launcher(report) {
+        folder::mark_if_complete(report);
+    }
     Ok(unconverted)
 }
 
@@ -119,7 +126,7 @@ fn fate(reader: &LogReader, knowledge: &Knowledge) -> Fate {
 }
 
 /// A process of which nothing is left but a file name.
-fn known_by_name(path: &Path, problem: Problem) -> Process {
+pub(crate) fn known_by_name(path: &Path, problem: Problem) -> Process {
     let id = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
     let mut parts = id.rsplitn(3, '-');
     let began_ns = parts.next().and_then(|hex| i64::from_str_radix(hex, 16).ok()).unwrap_or(0);
@@ -194,7 +201,8 @@ impl Job {
         let process = match folder::read_json::<Process>(&folder::json(&processes, &id)) {
             Ok(converted) => converted,
             Err(_) => {
-                let writers = TableWriters::new(report, &id, reader.preamble().mapped == 0)?;
+                let is_local = File::open(&self.path).is_ok_and(|log| suits_mappings(&log));
+                let writers = TableWriters::new(report, &id, !is_local)?;
                 let process = write_tables(&Snapshot::take(&self.path, self.fate)?, writers, advance)?;
                 folder::write_json(&processes, &id, &process)?;
                 process
@@ -255,8 +263,11 @@ fn write_tables(
         drop(send);
         join(encoder).and(decoded)
     })?;
-    for ((table, _), parts) in TABLES.iter().zip(writers.finish()?) {
-        process.tables.entry((*table).to_owned()).and_modify(|stored| stored.parts = parts);
+    for ((table, _), checksums) in TABLES.iter().zip(writers.finish()?) {
+        if let Some(stored) = process.tables.get_mut(*table) {
+            stored.parts = checksums.len() as u32;
+            process.checksums.insert((*table).to_owned(), checksums);
+        }
     }
     Ok(process)
 }

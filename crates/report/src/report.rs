@@ -11,8 +11,9 @@ use std::thread;
 use crate::batch::{AnyBatch, Batcher};
 use crate::convert::Snapshot;
 use crate::filter::Sieve;
-use crate::folder::{self, PROCESSES, RUNS};
+use crate::folder::{self, PROCESSES};
 use crate::import::{self, Scratch};
+use crate::inventory::Inventory;
 use crate::job::{self, RECEIPTS, Roll};
 use crate::parquet::read_part;
 use crate::recovery::{Unconverted, join, recover};
@@ -85,9 +86,14 @@ impl Report {
         let roll = Roll::of(&folder)?;
         let seats = roll.iter().flat_map(|roll| roll.seated.iter().map(|rank| job::seat(&roll.seats, rank)));
         let homes: Vec<PathBuf> = seats.chain([folder.clone()]).collect();
+        // A part that is listed first has a log or a JSON file afterwards, whoever is converting it.
+        let inventory = Inventory::take(&folder)?;
         let unconverted = recover(&folder, &homes, knowledge, progress)?;
-        let processes = folder::read_all_json(&folder.join(PROCESSES))?;
-        let runs = folder::read_all_json(&folder.join(RUNS))?;
+        let mut processes = folder::processes(&folder)?;
+        let known = processes.iter().chain(unconverted.iter().map(|(process, _)| process));
+        let orphans = inventory.without_json(&known.map(|process| &*process.id).collect())?;
+        processes.extend(orphans);
+        let runs = folder::runs(&folder)?;
         let sources = vec![Source::new(&folder, roll, &runs)];
         Ok(Self { sources, ..Self::of_own(folder, processes, unconverted, runs)? })
     }
@@ -143,9 +149,14 @@ impl Report {
 
     /// Adds a launcher whose file was not there yet, so that times count as they will for later readers.
     pub fn add_run(&mut self, run: &Run) {
-        if self.runs.iter().all(|known| known.id != run.id) {
-            self.runs.push(run.clone());
-            self.origin_ns = self.beginning();
+        match self.runs.iter_mut().find(|known| known.id == run.id) {
+            // A flight recorder's launcher leaves a file while it runs.
+            Some(unfinished) if unfinished.exit.is_none() => *unfinished = run.clone(),
+            Some(_) => {}
+            None => {
+                self.runs.push(run.clone());
+                self.origin_ns = self.beginning();
+            }
         }
     }
 
@@ -327,6 +338,7 @@ impl Report {
         mut visit: impl FnMut(&mut Batch<R>),
     ) -> Result<()> {
         let mut parts = part..part + 1;
+        let mut checksums = process.checksums.get(R::TABLE).cloned().unwrap_or_default();
         if let Some(log) = self.logs.get(&process.id) {
             let mut sink = |mut batch: Box<dyn AnyBatch>| {
                 (&mut *batch as &mut dyn Any).downcast_mut().map(&mut visit);
@@ -336,13 +348,16 @@ impl Report {
                 // The writer has ended since the report was opened, and its log has been converted.
                 Err(Error::Read { error, .. }) if error.kind() == std::io::ErrorKind::NotFound => {
                     let json = folder::json(&self.home(process).join(PROCESSES), &process.id);
-                    parts = 0..folder::read_json::<Process>(&json)?.stored::<R>().parts;
+                    let mut converted: Process = folder::read_json(&json)?;
+                    parts = 0..converted.stored::<R>().parts;
+                    checksums = converted.checksums.remove(R::TABLE).unwrap_or_default();
                 }
                 outcome => return outcome.map(drop),
             }
         }
         parts.try_for_each(|part| {
-            read_part(&folder::part(self.home(process), R::TABLE, &process.id, part), &scan, &mut visit)
+            let path = folder::part(self.home(process), R::TABLE, &process.id, part);
+            read_part(&path, checksums.get(part as usize).copied(), &scan, &mut visit)
         })
     }
 }

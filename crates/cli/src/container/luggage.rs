@@ -13,6 +13,7 @@ use warplight_cupti::search;
 use warplight_log::{RAW_FOLDER, variable};
 
 use crate::profile::Variables;
+use crate::profile::library::GATE_EXTENSION;
 
 /// More than one, because only the process inside can tell which suits its driver and its GPU.
 const MAX_CUPTI_COPIES: usize = 6;
@@ -45,9 +46,10 @@ impl Luggage {
                     format!("{root}/report").into()
                 }
                 (variable::WINDOWS, _) => luggage.mount(root, path, "windows", true),
+                (variable::LOCAL, _) => luggage.mount(root, path, "local", true),
+                (variable::LAUNCHER, _) => continue,
                 (variable::CUDA_HOOK | variable::NVTX_HOOK, _) if path.is_file() => {
-                    let inside = luggage.mount(root, path, "libwarplight.so", false);
-                    luggage.library.insert(inside).clone()
+                    luggage.mount_library(root, path)
                 }
                 (warplight_queue::variable::FILE, _) => luggage.mount(root, path, "queue", false),
                 // A file that the host lacks is the image's own.
@@ -69,6 +71,17 @@ impl Luggage {
             luggage.mount_companions();
         }
         luggage
+    }
+
+    /// `path` is the recorder, or the gate that loads the recorder from beside itself.
+    fn mount_library(&mut self, root: Option<&str>, path: &Path) -> OsString {
+        const NAME: &str = "libwarplight.so";
+        if path.extension().is_some_and(|it| it == GATE_EXTENSION) {
+            self.mount_library(root, &path.with_extension(""));
+            return self.mount(root, path, &format!("{NAME}.{GATE_EXTENSION}"), false);
+        }
+        let inside = self.mount(root, path, NAME, false);
+        self.library.insert(inside).clone()
     }
 
     /// Counters need two more libraries beside each copy of CUPTI.

@@ -18,10 +18,20 @@ use anyhow::{Context, Result, bail, ensure};
 use warplight_host::machine::{FORMAT_VERSION, Machine};
 
 pub use self::probe::{PROBE, Probe};
+use crate::output_file::{OutputFile, Replace};
 use crate::{console, explain};
 
 /// Saved facts take a few kilobytes.
 const MOST_BYTES: u64 = 1_000_000;
+pub const EARLIER_FACTS: Replace = Replace::EarlierOutput {
+    recognise: |text| {
+        let keys = text.split('"').skip(1).step_by(2);
+        keys.clone().take(2).eq(["format_version", "warplight_version"])
+            && keys.skip(3).take(1).eq(["system"])
+    },
+    what: "a file that `doctor --save` wrote",
+    advice: "give --save another name",
+};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -53,6 +63,7 @@ pub struct Status {
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
+    let saved = args.save.as_deref().map(|file| OutputFile::check(file, EARLIER_FACTS)).transpose()?;
     let machine = match &args.from {
         Some(file) => load(file).with_context(|| format!("cannot judge {}", file.display()))?,
         None => {
@@ -62,8 +73,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     };
     let preface = if args.json { String::new() } else { show::facts(&machine) };
     explain::print(&preface, &machine.causes(), args.json, "No cause of trouble was found.")?;
-    if let Some(file) = &args.save {
-        save(&machine, file).with_context(|| format!("cannot write {}", file.display()))?;
+    if let Some(file) = &saved {
+        save(&machine, file)?;
     }
     if let Some(file) = args.save.as_deref().filter(|file| !crate::remote::travels(file)) {
         let file = console::shell_word(file);
@@ -75,7 +86,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 }
 
 /// The facts hold no names of users or hosts, but paths can lie under the home folder.
-fn save(machine: &Machine, file: &Path) -> Result<()> {
+fn save(machine: &Machine, file: &OutputFile) -> Result<()> {
     let mut text = serde_json::to_string_pretty(machine)? + "\n";
     let home = serde_json::to_string(env::var("HOME").unwrap_or_default().trim_end_matches('/'))?;
     if let Some(home) = home.get(1..home.len() - 1).filter(|home| !home.is_empty()) {
@@ -84,7 +95,7 @@ fn save(machine: &Machine, file: &Path) -> Result<()> {
             text = text.replace(&format!("{before}{home}{after}"), &format!("{before}~{after}"));
         }
     }
-    Ok(fs::write(file, text)?)
+    file.write(|out| out.write_all(text.as_bytes()))
 }
 
 fn load(file: &Path) -> Result<Machine> {

@@ -1,12 +1,10 @@
-//! The types of export, and the file that one goes to: checked first, written under a temporary
-//! name, and renamed when it is whole.
+//! The types of export, and the file that one goes to.
 
-use std::fs::{self, Permissions};
+use std::fs;
 use std::io::{self, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail};
 use clap::ValueEnum;
 use flate2::Compression;
 use flate2::write::GzEncoder;
@@ -16,6 +14,7 @@ use warplight_analysis::text;
 use warplight_report::{Report, folder};
 
 use crate::console;
+use crate::output_file::{OutputFile, Replace};
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Type {
@@ -75,42 +74,37 @@ pub fn failure(error: Error, destination: impl std::fmt::Display) -> anyhow::Err
 
 pub struct Target {
     kind: Type,
-    /// As the user wrote it.
-    shown: PathBuf,
-    /// With links followed, so that a link stays one.
-    path: PathBuf,
-    overwrite: bool,
+    file: OutputFile,
 }
 
 impl Target {
     /// Refuses whatever is already known to fail.
     pub fn check(kind: Type, shown: PathBuf, overwrite: bool, inputs: &[PathBuf]) -> Result<Self> {
         let name = shown.display();
-        let path = fs::canonicalize(&shown).or_else(|_| std::path::absolute(&shown))?;
-        if let Ok(found) = fs::symlink_metadata(&path) {
-            let inputs = inputs.iter().flat_map(|input| [input.clone(), folder::named(input)]);
+        if let Ok(path) = fs::canonicalize(&shown) {
+            let mut inputs = inputs.iter().flat_map(|input| [input.clone(), folder::named(input)]);
             let holds_it =
                 |input: PathBuf| fs::canonicalize(input).is_ok_and(|input| path.starts_with(input));
-            if !found.is_file() {
-                bail!("{name} is not a plain file; name one with -o, or `-o -` for standard output");
-            }
-            if Type::of(&path) != Some(Type::Perfetto) && inputs.into_iter().any(holds_it) {
+            if path.is_file() && Type::of(&path) != Some(Type::Perfetto) && inputs.any(holds_it) {
                 bail!("{name} is part of the input, so it is never replaced; choose another name with -o");
             }
-            if !overwrite {
-                bail!("{name} exists; add `-f true` to replace it, or choose another name with -o");
-            }
         }
-        let target = Self { kind, shown, path, overwrite };
-        target.draft().with_context(|| format!("cannot write {}", target.shown.display()))?;
-        Ok(target)
+        if shown.symlink_metadata().is_ok() && !shown.is_file() {
+            bail!("{name} is not a plain file; name one with -o, or `-o -` for standard output");
+        }
+        let advice = "add `-f true` to replace it, or choose another name with -o";
+        let replace = if overwrite { Replace::Any } else { Replace::None { advice } };
+        Ok(Self { kind, file: OutputFile::check(&shown, replace)? })
     }
 
     pub fn write(&self, reports: &[Report], quiet: bool) -> Result<()> {
-        let (events, bytes) = self.fill(reports).map_err(|error| failure(error, self.shown.display()))?;
+        let (draft, events) =
+            self.fill(reports).map_err(|error| failure(error, self.file.shown.display()))?;
+        let bytes = draft.as_file().metadata()?.len();
+        self.file.publish(draft)?;
         if !quiet {
             let (events, megabytes) = (text::counted(events, "event", "events"), bytes as f64 / 1e6);
-            console::notice(format_args!("wrote {}: {events}, {megabytes:.1} MB", self.shown.display()));
+            console::notice(format_args!("wrote {}: {events}, {megabytes:.1} MB", self.file.shown.display()));
             let processes = reports.iter().flat_map(|report| &report.processes);
             let users = processes.filter(|process| process.cuda.is_some()).count();
             if self.kind == Type::Kineto && users > 1 {
@@ -123,32 +117,19 @@ impl Target {
         Ok(())
     }
 
-    fn folder(&self) -> &Path {
-        self.path.parent().unwrap_or(&self.path)
-    }
-
-    fn draft(&self) -> io::Result<NamedTempFile> {
-        let mut builder = tempfile::Builder::new();
-        builder.prefix(".warplight-").suffix(".draft").permissions(Permissions::from_mode(0o666));
-        // The error would name the draft, which the user has never heard of.
-        builder.tempfile_in(self.folder()).map_err(|error| error.kind().into())
-    }
-
-    /// Gives the number of events and of bytes.
-    fn fill(&self, reports: &[Report]) -> Result<(u64, u64), Error> {
-        let draft = self.draft()?;
-        let events = if has_extension(&self.shown, "gz") {
+    /// Gives the draft and the number of events.
+    fn fill(&self, reports: &[Report]) -> Result<(NamedTempFile, u64), Error> {
+        let draft = self.file.draft()?;
+        let folder = draft.path().parent().unwrap_or(self.file.path());
+        let events = if has_extension(&self.file.shown, "gz") {
             let mut packer = GzEncoder::new(draft.as_file(), Compression::fast());
-            let events = self.kind.stream(reports, self.folder(), &mut packer)?;
+            let events = self.kind.stream(reports, folder, &mut packer)?;
             packer.finish().map(|_| events)?
         } else if self.kind == Type::Sqlite {
-            exporting(reports, self.folder(), |export| export.sqlite(draft.path()))?
+            exporting(reports, folder, |export| export.sqlite(draft.path()))?
         } else {
-            self.kind.stream(reports, self.folder(), &mut draft.as_file())?
+            self.kind.stream(reports, folder, &mut draft.as_file())?
         };
-        draft.as_file().sync_all()?;
-        let file =
-            if self.overwrite { draft.persist(&self.path) } else { draft.persist_noclobber(&self.path) };
-        Ok((events, file.map_err(|failed| failed.error)?.metadata()?.len()))
+        Ok((draft, events))
     }
 }

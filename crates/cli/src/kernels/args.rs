@@ -23,7 +23,7 @@ pub struct Args {
     /// Write NAME.warplight. NAME takes the patterns of `profile -o`
     #[arg(short, long, alias = "export", value_name = "NAME", default_value = "report%n")]
     pub output: OsString,
-    /// Replace an existing report of that name
+    /// Replace an existing report of that name, and whatever --log-file names
     #[arg(short, long)]
     pub force_overwrite: bool,
     /// Show a report, or the kernels of any timeline, and run nothing

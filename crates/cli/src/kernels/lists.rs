@@ -4,6 +4,7 @@ use anyhow::{Result, bail};
 use warplight_analysis::{Cell, Format, Table, write_tables};
 use warplight_counters::sets::{self, COMPUTED, DERIVED, SECTIONS, Set};
 
+use super::destination::Destination;
 use super::host::{Answer, Question};
 use super::{Args, WIDE};
 use crate::console;
@@ -12,10 +13,11 @@ const SUGGESTIONS: usize = 3;
 
 pub fn print(args: &Args) -> Result<()> {
     let (mut request, cupti) = (args.request(), args.cupti.as_deref());
+    let destination = Destination::check(args)?;
     let format = match (args.csv, args.json) {
         (true, _) => Format::Csv,
         (_, true) => Format::Json,
-        _ => Format::Table(console::width(std::io::stdout(), 2 * WIDE)),
+        _ => Format::Table(destination.width(2 * WIDE)),
     };
     let mut question = Question::default();
     question.chip.clone_from(&args.chip);
@@ -46,7 +48,7 @@ pub fn print(args: &Args) -> Result<()> {
         let metrics = metrics_table(&answer, &request);
         question.passes.then(|| sets_table(&answer)).into_iter().chain([metrics]).collect()
     };
-    super::print(super::destination(args)?.as_ref(), |out| write_tables(&tables, format, out))
+    destination.print(|out| write_tables(&tables, format, out))
 }
 
 fn table(

@@ -2,16 +2,15 @@
 
 mod args;
 mod closing;
+pub mod destination;
 mod host;
 mod lists;
 pub mod waiting;
 
-use std::fs::File;
-use std::io::{self, BufWriter, Write};
 use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail};
 use clap::Parser;
 use warplight_analysis::kernels::{self, Launches, Page, Style};
 use warplight_counters::sets::Set;
@@ -20,6 +19,7 @@ use warplight_report::tables::Selection;
 use warplight_report::{Knowledge, Report, Run};
 
 pub use self::args::Args;
+use self::destination::Destination;
 pub use self::host::{PROBE, Question};
 use crate::profile::{self, OWN_FAILURE};
 use crate::{console, diagnosis, input, queue};
@@ -32,14 +32,8 @@ pub struct Showing {
     request: Request,
     page: Page,
     style: Style,
-    file: Option<Destination>,
+    destination: Destination,
     required: bool,
-}
-
-/// Where `--log-file` leads.
-struct Destination {
-    file: File,
-    replace: bool,
 }
 
 /// The launcher's options, all at their defaults but for those given.
@@ -105,16 +99,14 @@ fn read(args: &Args, name: &Path) -> Result<bool> {
 
 impl Showing {
     fn new(args: &Args, request: Request) -> Result<Self> {
-        let file = destination(args)?;
-        let width = file
-            .as_ref()
-            .map_or_else(|| console::width(io::stdout(), WIDE), |it| console::width(&it.file, WIDE));
+        let destination = Destination::check(args)?;
+        let width = destination.width(WIDE);
         let style = match (args.csv, args.json) {
             (true, _) => Style::Csv,
             (_, true) => Style::Json,
             _ => Style::Text { width, base_units: args.print_units.eq_ignore_ascii_case("base") },
         };
-        Ok(Self { request, page: args.page(), style, file, required: args.require.is_some() })
+        Ok(Self { request, page: args.page(), style, destination, required: args.require.is_some() })
     }
 
     /// Shows a finished run, and says whether `--require` is met.
@@ -133,42 +125,7 @@ impl Showing {
     }
 
     fn show(&self, launches: &Launches<'_>) -> Result<()> {
-        print(self.file.as_ref(), |out| kernels::write(launches, &self.request, self.page, self.style, out))
-    }
-}
-
-/// `None` for standard output. It is opened before the run, so that a bad path costs no run, and emptied
-/// only when there is something to write.
-fn destination(args: &Args) -> Result<Option<Destination>> {
-    use std::os::fd::AsFd;
-    let Some(path) = args
-        .log_file
-        .as_deref()
-        .filter(|path| ["stdout", "/dev/stdout"].iter().all(|name| *path != Path::new(name)))
-    else {
-        return Ok(None);
-    };
-    let replace = ["stderr", "/dev/stderr"].iter().all(|name| path != Path::new(name));
-    let file = match replace {
-        false => io::stderr().as_fd().try_clone_to_owned().map(File::from),
-        true => File::options().write(true).create(true).truncate(false).open(path),
-    };
-    file.map(|file| Some(Destination { file, replace }))
-        .with_context(|| format!("cannot write {}", path.display()))
-}
-
-fn print(file: Option<&Destination>, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
-    let written = match file {
-        Some(Destination { file, replace }) => {
-            // A pipe or a device cannot be cut, and has nothing to lose.
-            let _ = replace.then(|| file.set_len(0));
-            write(&mut BufWriter::new(file))
-        }
-        None => write(&mut BufWriter::new(io::stdout().lock())),
-    };
-    match written {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        outcome => outcome.context("cannot write the results"),
+        self.destination.print(|out| kernels::write(launches, &self.request, self.page, self.style, out))
     }
 }
 

@@ -40,6 +40,9 @@ pub struct Flags {
     /// Record nothing until `warplight start`
     #[arg(long, value_name = "true|false", num_args = 0..=1, require_equals = true, default_value = "false", default_missing_value = "true", value_parser = BoolishValueParser::new(), hide_possible_values = true, help_heading = HEADING)]
     pub start_later: bool,
+    /// The most that each process keeps of a window that has not been stopped yet
+    #[arg(long, value_name = "SIZE", default_value = "1GB", value_parser = size, help_heading = HEADING)]
+    pub window_limit: u64,
     /// The name by which start, stop, snapshot, now and shutdown find this run
     #[arg(long, value_name = "NAME", value_parser = name, help_heading = HEADING)]
     pub session_new: Option<String>,
@@ -104,6 +107,13 @@ fn time(text: &str) -> Result<Duration, &'static str> {
     let seconds = measure(text, &TIME_UNITS).filter(|seconds| *seconds < 1e9);
     let time = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     time.ok_or("expected a time with its unit, such as 200ms, 30s, 5min or 2h")
+}
+
+fn size(text: &str) -> Result<u64, &'static str> {
+    match measure(text, &SIZE_UNITS) {
+        Some(size) if size >= MIN_BYTES as f64 => Ok(size.min(1e18) as u64),
+        _ => Err("expected a size of 100kB or more with its unit, such as 200MB or 4GB"),
+    }
 }
 
 fn keep(text: &str) -> Result<Keep, &'static str> {

@@ -7,14 +7,14 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use warplight_log::{Identity, Live, MAX_WINDOWS, RAW_FOLDER, Windows, variable};
-use warplight_report::{Knowledge, Run};
+use warplight_log::{Identity, Live, MAX_WINDOWS, RAW_FOLDER, Windows, clock, variable};
+use warplight_report::{Knowledge, Run, folder};
 
 use super::group::Group;
 use super::prune::Pruner;
@@ -40,6 +40,9 @@ pub struct Host {
     spool: Option<OsString>,
     session: Option<Session>,
     started: bool,
+    window_limit: u64,
+    /// How many ended processes a flight recorder has removed.
+    removed: Arc<AtomicU64>,
     ending: Arc<AtomicBool>,
     chores: Vec<JoinHandle<()>>,
 }
@@ -61,6 +64,7 @@ impl Host {
     pub fn open(options: &Options, pid: u32, rank: Option<(&str, u32)>) -> Result<Self> {
         let mut host = Self::default();
         host.mode = flags::mode(options)?;
+        host.window_limit = options.live.window_limit;
         let name = options.live.session_new.as_deref();
         if host.mode.is_none() && name.is_none() {
             return Ok(host);
@@ -93,6 +97,10 @@ impl Host {
         Ok(host)
     }
 
+    pub fn is_live(&self) -> bool {
+        self.mode.is_some()
+    }
+
     /// Such a session has no report of its own, only those of its windows.
     pub fn is_on_demand(&self) -> bool {
         self.mode == Some(Live::OnDemand)
@@ -108,7 +116,9 @@ impl Host {
         let own = self.mode.iter().flat_map(Live::to_variables).map(|(name, value)| (name, value.into()));
         let entry = self.entry.iter().filter(|_| self.is_on_demand());
         let windows = entry.map(|entry| (variable::WINDOWS, entry.folder.join(registry::WINDOWS).into()));
-        own.chain(windows).map(|(name, value)| (name.into(), Some(value))).collect()
+        let limit =
+            self.is_on_demand().then(|| (variable::WINDOW_LIMIT, self.window_limit.to_string().into()));
+        own.chain(windows).chain(limit).map(|(name, value)| (name.into(), Some(value))).collect()
     }
 
     /// Makes the session known, just before its command starts.
@@ -145,9 +155,15 @@ impl Host {
         }
         let Some(mode) = self.mode.clone() else { return };
         let mut pruner = Pruner::new(logs.clone(), mode.keep(), self.session.clone());
+        let (report, mut noted, removed) = (output.path.clone(), run.clone(), self.removed.clone());
+        let is_flight_recorder = !self.is_on_demand();
         self.every(PRUNE_TICK, move |is_last| {
-            if !is_last {
-                pruner.look();
+            let count = if is_last { 0 } else { pruner.look() };
+            // Snapshots need the count, and so does the report if the launcher is killed.
+            if count > 0 && is_flight_recorder {
+                noted.removed_processes = removed.fetch_add(count, Relaxed) + count;
+                noted.ended_ns = clock::realtime();
+                let _ = folder::note_run(&report, &noted);
             }
         });
         if !mode.slow_rules().is_empty() {
@@ -180,8 +196,9 @@ impl Host {
     }
 
     /// For when the launcher has stopped waiting. If the job has ended, an open window is saved.
-    pub fn end(&mut self, run: &Run, knowledge: &Knowledge) {
+    pub fn end(&mut self, run: &mut Run, knowledge: &Knowledge) {
         self.stop_chores();
+        run.removed_processes = self.removed.load(Relaxed);
         let Some(session) = self.session.as_ref().filter(|session| session.about.kind == Kind::OnDemand)
         else {
             return;
@@ -237,7 +254,7 @@ impl Drop for Host {
         match self.session.as_ref().filter(|_| self.started) {
             Some(session) if session.has_processes() => {}
             Some(session) => session.bury(),
-            None => drop(fs::remove_dir_all(&entry.folder)),
+            None => registry::remove(&entry.folder),
         }
         drop(entry.launcher);
     }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use warplight_analysis::text::for_terminal;
 use warplight_log::format::Status;
-use warplight_log::{Identity, LOG_EXTENSION, Liveness, LogReader, RAW_FOLDER, clock};
+use warplight_log::{Identity, LOG_EXTENSION, Liveness, LogReader, RAW_FOLDER, clock, tail};
 use warplight_report::job::RANKS;
 
 /// A writer on another host is taken for gone after this long without a write. A network file system
@@ -79,7 +79,12 @@ pub fn all(report: &Path) -> impl Iterator<Item = JobLog> + use<> {
 
 impl JobLog {
     pub fn open(path: PathBuf) -> Option<Self> {
-        LogReader::open(&path).ok().map(|reader| Self { path, reader })
+        let mut reader = LogReader::open(&path).ok()?;
+        if reader.preamble().mapped == 0 {
+            tail::bring_home(&path);
+            reader = LogReader::open(&path).ok()?;
+        }
+        Some(Self { path, reader })
     }
 
     pub fn identity(&self) -> &Identity {

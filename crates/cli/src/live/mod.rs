@@ -18,22 +18,30 @@ mod slow;
 pub mod snapshot;
 pub mod window;
 
+use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use warplight_host::causes::Cause;
+use warplight_log::Identity;
 use warplight_report::{Process, Report, Run};
 
 pub use self::flags::Flags;
 use self::group::Group;
 pub use self::host::Host;
 pub use self::misplaced::refuse_misplaced;
+pub use self::save::shown;
 use crate::profile;
 
 /// `warplight launch`, which is `profile --start-later`.
 pub fn launch(mut args: profile::Args) -> Result<ExitCode> {
     args.options.live.start_later = true;
     profile::run(&args.options, &args.command)
+}
+
+/// The processes that are recording into a report now.
+pub fn writers(report: &Path) -> Vec<Identity> {
+    logs::all(report).filter(|log| log.state().is_alive()).map(|log| *log.identity()).collect()
 }
 
 /// For the summary of a flight recorder that has ended: how much of the run its report holds.

@@ -204,7 +204,7 @@ impl Session {
                         self.name()
                     ));
                 }
-                let _ = fs::remove_dir_all(&self.folder);
+                remove(&self.folder);
             }
             Err(error) => {
                 console::say(format_args!("warning: the session {} has ended: {error:#}", self.name()))
@@ -233,4 +233,10 @@ pub fn write_json(path: &Path, value: &impl Serialize) -> io::Result<()> {
     let draft = path.with_extension(format!("draft-{}", std::process::id()));
     fs::write(&draft, serde_json::to_vec(value)?)?;
     fs::rename(draft, path)
+}
+
+/// Removes a session's folder.
+pub fn remove(folder: &Path) {
+    warplight_log::Windows::remove(&folder.join(WINDOWS));
+    let _ = fs::remove_dir_all(folder);
 }

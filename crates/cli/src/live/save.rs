@@ -140,6 +140,7 @@ impl Saved {
     pub fn conclude(&self, mut report: Report) -> Result<Report> {
         let _ = fs::remove_dir(self.path.join(RAW_FOLDER));
         folder::conclude(&self.path, &self.run)?;
+        folder::mark_if_complete(&self.path);
         report.runs = vec![self.run.clone()];
         Ok(report)
     }

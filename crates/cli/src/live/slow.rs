@@ -7,9 +7,9 @@ use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use warplight_log::format::Status;
-use warplight_log::{SlowRule, clock};
+use warplight_log::{SlowRule, Storage, clock};
 use warplight_report::present::Observer;
 use warplight_report::{Knowledge, Report};
 
@@ -36,11 +36,14 @@ pub struct Sentry {
     overdue: HashSet<(PathBuf, u32, String)>,
     /// The time between snapshots kept them from having their own.
     passed_over: u64,
+    /// What the snapshots leave free for the program.
+    reserve: u64,
 }
 
 impl Sentry {
     pub fn new(flags: &Flags, about: Description) -> Self {
         Self {
+            reserve: Storage::reserve_in(Path::new(&about.report)).unwrap_or(0),
             about,
             rules: flags.snapshot_on.clone(),
             interval: flags.snapshot_interval,
@@ -112,6 +115,10 @@ impl Sentry {
     fn save(&mut self, reason: &str) {
         let attempt = || -> Result<PathBuf> {
             let about = &self.about;
+            let logs = logs::paths(Path::new(&about.logs));
+            let needed: u64 = logs.iter().flat_map(|log| log.metadata()).map(|it| it.len()).sum();
+            let has_room = |free| free >= self.reserve + needed;
+            ensure!(Storage::free_in(Path::new(&about.report)).is_none_or(has_room), "the disk is too full");
             let output = Output::claim(&snapshot::beside(Path::new(&about.report)), about.run.pid, false)?;
             let saved = snapshot::take(&[about.logs.clone().into()], Some(about.run.clone()), output, None)?;
             saved.conclude(Report::open(&saved.path, &Knowledge::default(), &|_, _| {})?)?;

@@ -1,5 +1,6 @@
 //! `warplight snapshot`: saving a flight recorder's recent past while it runs on.
 
+use std::collections::HashSet;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -81,9 +82,12 @@ pub fn take(
         first = first.into_iter().chain([*log.identity()]).min_by_key(|identity| identity.began_ns);
     }
     let began = first.map_or(moment, |first| first.began_ns);
-    let from = began.max(if age == 0 { 0 } else { active.saturating_sub(age).cast_signed() });
+    let wanted_since = if age == 0 { 0 } else { active.saturating_sub(age).cast_signed() };
+    let from = began.max(wanted_since);
     let (mut earliest, mut latest) = (moment, moment);
+    let mut logged = HashSet::new();
     let choose = |log: &JobLog, is_complete: bool| {
+        logged.insert(log.identity().id());
         let (alive, kept) = (log.state().is_alive(), log.time(Status::KeptSince).unwrap_or(0));
         if !alive && log.last_seen() < from {
             return None;
@@ -96,9 +100,18 @@ pub fn take(
     };
     let copied = save::copy_logs(homes, &output.path, (moment, Patience::of(timeout)), choose).and_then(
         |unanswered| {
+            let earliest = earliest.min(copy_converted(homes, &output.path, wanted_since, &logged)?);
+            let runs = homes.iter().flat_map(|home| folder::runs(home).unwrap_or_default());
+            let removed_processes = runs.map(|run| run.removed_processes).sum();
             let window = Window { start_ns: earliest, end_ns: Some(latest) };
             let run = launched.unwrap_or_else(|| unknown_run(first));
-            let run = Run { began_ns: earliest, ended_ns: latest, windows: Some(vec![window]), ..run };
+            let run = Run {
+                began_ns: earliest,
+                ended_ns: latest,
+                windows: Some(vec![window]),
+                removed_processes,
+                ..run
+            };
             Ok(folder::note_run(&output.path, &run).map(|()| (run, unanswered))?)
         },
     );
@@ -112,6 +125,22 @@ pub fn take(
             Err(error)
         }
     }
+}
+
+/// Copies the processes that ended after `from` and have no log any more, as a rank's launcher converts its
+/// own. Gives the time at which the earliest begins.
+fn copy_converted(homes: &[PathBuf], snapshot: &Path, from: i64, logged: &HashSet<String>) -> Result<i64> {
+    let mut earliest = i64::MAX;
+    for home in homes {
+        for process in folder::processes(home)? {
+            if process.ended_ns >= from && !logged.contains(&process.id) {
+                folder::copy_process(home, snapshot, &process)?;
+                let kept = process.windows.iter().flatten().next();
+                earliest = earliest.min(kept.map_or(process.began_ns, |window| window.start_ns));
+            }
+        }
+    }
+    Ok(earliest)
 }
 
 /// Stands for launchers that are out of reach, as on other nodes.

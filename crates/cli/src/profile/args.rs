@@ -44,8 +44,8 @@ pub struct Options {
     /// Variables to set for the command
     #[arg(short, long, value_name = "A=B,...", value_parser = variables)]
     pub env_var: Vec<Variables>,
-    /// Wait for all the command's descendants, or for the command alone
-    #[arg(long, value_enum, default_value = "all", ignore_case = true)]
+    /// After the command, wait for those of its descendants that are recording, for all, or for none
+    #[arg(long, value_enum, default_value = "recording", ignore_case = true)]
     pub wait: Wait,
     /// Record only these ranks of a job, such as 0,8-15. The others run unrecorded
     #[arg(long, value_name = "LIST")]
@@ -136,6 +136,7 @@ pub enum Lane {
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Wait {
+    Recording,
     All,
     Primary,
 }

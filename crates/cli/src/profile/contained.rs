@@ -9,7 +9,7 @@ use crate::console;
 
 pub fn wait(mut job: Job<'_>) -> Outcome {
     let Some(engine) = job.engine else { return job.wait() };
-    let follows = std::mem::replace(&mut job.wait, Wait::Primary) == Wait::All;
+    let follows = std::mem::replace(&mut job.wait, Wait::Primary) != Wait::Primary;
     let mut outcome = job.wait();
     let mut running = engine.running();
     if let Some(id) = running.as_ref().filter(|_| follows && outcome.exit == Exit::Code(0))

@@ -15,17 +15,20 @@ pub struct Member {
 /// Those are never waited for or signalled.
 pub struct Family {
     strangers: Vec<u32>,
+    pub witness: Option<u32>,
 }
 
 impl Family {
     pub fn before_fork() -> Self {
         let look = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
         let inherited = if waitid(WaitId::All, look).is_ok() { descendants(&[]) } else { Vec::new() };
-        Self { strangers: inherited.iter().map(|member| member.pid).collect() }
+        Self { strangers: inherited.iter().map(|member| member.pid).collect(), witness: None }
     }
 
     pub fn members(&self) -> Vec<Member> {
-        descendants(&self.strangers)
+        let mut members = descendants(&self.strangers);
+        members.retain(|member| Some(member.pid) != self.witness);
+        members
     }
 
     pub fn reaped(&mut self, pid: u32) {

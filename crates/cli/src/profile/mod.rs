@@ -5,34 +5,40 @@ mod args;
 mod child;
 mod contained;
 mod family;
+mod forward;
 mod ignored;
+pub mod library;
+mod missed;
 mod output;
 mod ranks;
+mod recording;
+mod replaced;
 mod schedule;
 pub mod signals;
 mod summary;
 mod supervise;
 mod watch;
+mod witness;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::time::Duration;
-use std::{env, fs, io};
+use std::{fs, io};
 
 use anyhow::{Context, Result, bail};
-use warplight_host::placement::{self, Placed, Unplaced};
-use warplight_log::{Identity, LOG_EXTENSION, LogReader, RAW_FOLDER, Settings, Trigger, clock, variable};
+use warplight_log::{Identity, LOG_EXTENSION, LogReader, RAW_FOLDER, Trigger, Windows, clock};
 use warplight_report::folder::{self, RUNS};
-use warplight_report::{Exit, FORMAT_VERSION, Knowledge, Problem, Run, cause};
+use warplight_report::{Exit, FORMAT_VERSION, Knowledge, Run};
 
 use self::args::CaptureRange;
 pub use self::args::Variables as Assignments;
 pub use self::args::{Args, Kill, Lane, Options, cupti_path, kill};
 use self::child::Suspended;
 use self::family::Family;
+pub use self::forward::Forwarder;
 pub use self::ignored::Ignored;
 pub use self::output::Output;
+use self::recording::Recording;
 use self::schedule::Schedule;
 use self::signals::Signals;
 pub use self::summary::print as print_summary;
@@ -45,18 +51,7 @@ pub const OWN_FAILURE: u8 = 125;
 const CANNOT_EXECUTE: u8 = 126;
 const NOT_FOUND: u8 = 127;
 
-pub const LIBRARY: &[u8] = include_bytes!(env!("WARPLIGHT_LIBRARY"));
-/// In the report, for when no other folder can hold the library.
-const LIBRARY_FOLDER: &str = "runs/library";
-
 pub type Variables = Vec<(OsString, Option<OsString>)>;
-
-/// What must last while the job runs.
-struct Recording {
-    variables: Variables,
-    schedule: Option<Schedule>,
-    _library: Placed,
-}
 
 pub fn run(options: &Options, command: &[OsString]) -> Result<ExitCode> {
     let member = ranks::Member::from_environment(options.ranks.as_ref());
@@ -65,10 +60,12 @@ pub fn run(options: &Options, command: &[OsString]) -> Result<ExitCode> {
     // Orphans become our children, so that we can wait for daemons too.
     #[cfg(target_os = "linux")]
     let _ = rustix::process::set_child_subreaper(Some(rustix::process::getpid()));
-    let family = Family::before_fork();
+    let mut family = Family::before_fork();
     let child = Suspended::fork(signals).context("cannot start a process")?;
+    let forwarder = Forwarder::start(signals, command, Some(child.descriptor()));
+    family.witness = forwarder.witness_pid();
     let mut session = live::Host::open(options, child.pid, member.as_ref().map(|it| (&*it.job.id, it.rank)))?;
-    let output = match session.spool() {
+    let mut output = match session.spool() {
         Some(spool) => Output::claim(spool, child.pid, false)?,
         None => ranks::claim(member.as_ref(), &options.output, child.pid, options.force_overwrite)?,
     };
@@ -83,8 +80,8 @@ pub fn run(options: &Options, command: &[OsString]) -> Result<ExitCode> {
     ranks::describe(&mut run, member.as_ref(), options.ranks.as_ref());
 
     // With no means to record, the program still runs: that is what its user needs most.
-    let mut recording =
-        prepare(options, trigger, &output, &run.id).map_err(|problem| run.problems.push(problem)).ok();
+    let recording = Recording::prepare(options, trigger, &output, &run.id, &output.own.join(RUNS));
+    let mut recording = recording.map_err(|problem| run.problems.push(problem)).ok();
     let mut variables =
         recording.as_mut().map(|recording| std::mem::take(&mut recording.variables)).unwrap_or_default();
     variables.extend(ranks::variables(&run));
@@ -101,6 +98,7 @@ pub fn run(options: &Options, command: &[OsString]) -> Result<ExitCode> {
     let command = granted.as_deref().unwrap_or(command);
     let container = Container::prepare(command, &variables, &output.own, &mut run);
     session.begin(options, &output, &run);
+    let (link, first_path) = (output.link(), output.own.clone());
     let started = match &container {
         Some(container) => child.start(&container.command, &[]),
         None => child.start(command, &variables),
@@ -130,9 +128,10 @@ pub fn run(options: &Options, command: &[OsString]) -> Result<ExitCode> {
         pid,
         family,
         report: &output.shown,
-        logs: &output.own,
+        logs: link.as_ref().unwrap_or(&output.own),
         wait: options.wait,
-        signals,
+        forwarder,
+        recording: recording.as_mut(),
         schedule: schedule.as_mut(),
         engine,
         session: &session,
@@ -141,9 +140,14 @@ pub fn run(options: &Options, command: &[OsString]) -> Result<ExitCode> {
     knowledge.writers_ended = container.is_some() && knowledge.job_ended;
     (run.ended_ns, run.exit) = (clock::realtime(), Some(exit));
     run.windows = schedule.as_ref().map(|schedule| schedule.conclude(knowledge.job_ended));
+    run.ended_by = schedule.as_ref().and_then(|schedule| schedule.ended_by);
     signals.allow_interruption();
+    if let Some(link) = &link {
+        output.follow_rename(link);
+    }
+    run.problems.extend(recording.iter_mut().flat_map(|recording| recording.problems(&output.own)));
 
-    session.end(&run, &knowledge);
+    session.end(&mut run, &knowledge);
     let satisfied = if session.is_on_demand() {
         drop(container);
         true
@@ -153,8 +157,10 @@ pub fn run(options: &Options, command: &[OsString]) -> Result<ExitCode> {
             options.kernels.is_none() && options.require.is_empty() && !options.stats && exports.is_empty()
         })
     };
-    drop(session);
-    let _ = schedule.map(|schedule| fs::remove_file(schedule.file));
+    drop((session, recording));
+    if let Some(Schedule { file, .. }) = &schedule {
+        Windows::remove(&output.own.join(file.strip_prefix(first_path).unwrap_or(file)));
+    }
     Ok(match exit {
         _ if !satisfied => OWN_FAILURE.into(),
         Exit::Code(code) => (code as u8).into(),
@@ -212,64 +218,6 @@ fn describe(options: &Options, command: &[OsString], pid: u32) -> Run {
     }
 }
 
-fn prepare(options: &Options, trigger: Trigger, output: &Output, run_id: &str) -> Result<Recording, Problem> {
-    let library = placement::place(env!("WARPLIGHT_LIBRARY_NAME"), LIBRARY, &output.own.join(LIBRARY_FOLDER));
-    let library = library.map_err(|Unplaced { reasons, last_error }| {
-        let id = Some(cause::of_write(&last_error))
-            .filter(|id| *id != cause::UNWRITABLE)
-            .unwrap_or("tmpdir-unusable");
-        Problem::new(
-            id,
-            format!(
-                "the program ran unrecorded, with no place for warplight's library: {}",
-                reasons.join("; ")
-            ),
-        )
-    })?;
-    if !library.passed_over.is_empty() {
-        console::notice(format_args!(
-            "loading the recorder from {}, because {}",
-            library.path.display(),
-            library.passed_over.join("; ")
-        ));
-    }
-    let schedule = Schedule::new(options, output.own.join(RUNS).join(format!("{run_id}.windows")));
-    let schedule = schedule.map_err(|error| {
-        Problem::new(
-            cause::of_write(&error),
-            format!("the program ran unrecorded, with no file for its capture windows: {error}"),
-        )
-    })?;
-    let injections = [
-        (variable::CUDA_HOOK, options.traces(Lane::Cuda) || trigger == Trigger::ProfilerApi),
-        (variable::NVTX_HOOK, options.traces(Lane::Nvtx) || matches!(trigger, Trigger::Range(_))),
-    ];
-    let flush_ms = Some(options.cuda_flush_interval).filter(|&ms| ms > 0).unwrap_or(u32::MAX);
-    let settings = Settings {
-        report: output.own.clone(),
-        cuda: options.traces(Lane::Cuda),
-        nvtx: options.traces(Lane::Nvtx),
-        whole_graphs: options.cuda_graph_trace == args::GraphTrace::Graph,
-        allocations: options.cuda_memory_usage,
-        flush_interval: Duration::from_millis(flush_ms.into()),
-        windows: schedule.as_ref().map(|schedule| schedule.file.clone()),
-        trigger,
-        cupti: options.cupti(),
-    };
-    let mut variables: Variables =
-        settings.to_variables().into_iter().map(|(name, value)| (name.into(), value)).collect();
-    for (name, _) in injections.into_iter().filter(|(_, wanted)| *wanted) {
-        if let Some(other) = env::var_os(name).filter(|other| !other.is_empty()) {
-            console::notice(format_args!(
-                "{name} was already set, to {}; it holds one path, so that tool will not see this run",
-                other.display()
-            ));
-        }
-        variables.push((name.into(), Some(library.path.clone().into())));
-    }
-    Ok(Recording { variables, schedule, _library: library })
-}
-
 /// Converts, summarises and exports, and says whether `--require` is met.
 fn conclude(
     options: &Options,
@@ -289,7 +237,7 @@ fn conclude(
         container.close(knowledge.job_ended);
     }
     if knowledge.job_ended {
-        let _ = fs::remove_dir_all(output.own.join(LIBRARY_FOLDER));
+        let _ = fs::remove_dir_all(output.own.join(library::FOLDER));
         let _ = fs::remove_dir(output.own.join(RAW_FOLDER));
     }
     let left_out = ranks::is_left_out(&report, &run, options.ranks.as_ref());
@@ -312,6 +260,7 @@ fn conclude(
     } else if left_out {
         return Ok(satisfied);
     }
+    folder::mark_if_complete(&output.path);
     // Which ranks are missing can be told only now, and from the whole report.
     if output.seat.is_some() || options.ranks.is_some() {
         report = input::open(&output.path, &Knowledge::default())?;

@@ -3,6 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File, TryLockError};
 use std::io;
+use std::os::fd::AsRawFd;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
@@ -12,9 +13,7 @@ use warplight_report::folder::{self, MARKER, PROCESSES, RUNS};
 use warplight_report::job::{self, Roll};
 
 use super::ranks::{self, Seat};
-
-/// Holds a replaced report's contents until the program has really started.
-pub(super) const REPLACED: &str = ".replaced";
+use super::replaced;
 
 pub struct Output {
     /// As the user would write it.
@@ -27,6 +26,8 @@ pub struct Output {
     created: bool,
     /// Locked while we run, so that `-f true` cannot take a report from under its launcher.
     _marker: File,
+    /// The folder `own`, and its real path at that time.
+    opened: Option<(File, PathBuf)>,
 }
 
 impl Output {
@@ -52,7 +53,8 @@ impl Output {
     pub(super) fn seated(shown: PathBuf, path: PathBuf, seat: Seat) -> io::Result<Self> {
         let marker = File::open(path.join(MARKER))?;
         let _ = marker.try_lock_shared();
-        Ok(Self { shown, path, own: seat.folder.clone(), seat: Some(seat), created: false, _marker: marker })
+        let (own, opened) = (seat.folder.clone(), open_folder(&seat.folder));
+        Ok(Self { shown, path, own, seat: Some(seat), created: false, _marker: marker, opened })
     }
 
     pub(super) fn prepare(shown: PathBuf, created: bool) -> Result<Self> {
@@ -65,12 +67,11 @@ impl Output {
         if let Err(TryLockError::WouldBlock) = marker.try_lock() {
             bail!("{} is being recorded by another warplight; choose another name with -o", shown.display());
         }
-        let output = Self { shown, own: path.clone(), path, seat: None, created, _marker: marker };
+        let opened = open_folder(&path);
+        let output = Self { shown, own: path.clone(), path, seat: None, created, _marker: marker, opened };
         let fill = || {
             if !created {
-                let _ = fs::remove_dir_all(output.path.join(REPLACED));
-                fs::create_dir(output.path.join(REPLACED))?;
-                move_entries(&output.path, &output.path.join(REPLACED))?;
+                replaced::set_aside(&output.path)?;
             }
             [RAW_FOLDER, PROCESSES, RUNS].iter().try_for_each(|name| fs::create_dir(output.path.join(name)))
         };
@@ -86,9 +87,29 @@ impl Output {
 
     /// The program has started, so a replaced report can go.
     pub fn commit(&self) {
-        // Of many ranks, the one that moves it removes it.
-        let _ = fs::rename(self.path.join(REPLACED), self.own.join(REPLACED));
-        let _ = fs::remove_dir_all(self.own.join(REPLACED));
+        replaced::delete(&self.path, &self.own);
+    }
+
+    /// A path of `own` that any process of this user can follow, whatever the folder is renamed to.
+    pub fn link(&self) -> Option<PathBuf> {
+        let (descriptor, known) = self.opened.as_ref()?;
+        let link = PathBuf::from(format!("/proc/{}/fd/{}", std::process::id(), descriptor.as_raw_fd()));
+        // A /proc from another PID namespace would give some other process's.
+        (fs::read_link(&link).ok()? == *known).then_some(link)
+    }
+
+    /// Takes the report's new name, if somebody has renamed it. Call it with an earlier [`Output::link`].
+    pub fn follow_rename(&mut self, link: &Path) {
+        let Some(own) = fs::read_link(link).ok().filter(|own| own.is_dir()) else { return };
+        let depth = self.own.components().count() - self.path.components().count();
+        let Some(path) = own.ancestors().nth(depth).map(Path::to_owned) else { return };
+        if fs::canonicalize(&self.own).is_ok_and(|before| before == own) {
+            return;
+        }
+        if let Some(seat) = &mut self.seat {
+            seat.follow_rename(&path);
+        }
+        (self.shown, self.path, self.own) = (crate::live::shown(&path), path, own);
     }
 
     /// The program never started: puts everything back as it was.
@@ -99,26 +120,13 @@ impl Output {
                 ranks::withdraw(seat, &self.path);
             }
             None if self.created => _ = fs::remove_dir_all(&self.path),
-            None => restore(&self.path),
+            None => replaced::restore(&self.path),
         }
     }
 }
 
-/// Brings back the report that was being replaced.
-pub(super) fn restore(report: &Path) {
-    let replaced = report.join(REPLACED);
-    // A finished report has none, so the new one's would stay.
-    let _ = fs::remove_dir(report.join(RAW_FOLDER));
-    for name in folder::own_entries().filter(|name| replaced.join(name).exists()) {
-        let _ = fs::remove_dir_all(report.join(name));
-    }
-    let _ = move_entries(&replaced, report).and_then(|()| fs::remove_dir(&replaced));
-}
-
-/// Moves only warplight's entries. What a user has put in a report's folder stays.
-fn move_entries(from: &Path, to: &Path) -> io::Result<()> {
-    let present = folder::own_entries().filter(|name| from.join(name).symlink_metadata().is_ok());
-    present.into_iter().try_for_each(|name| fs::rename(from.join(name), to.join(name)))
+fn open_folder(path: &Path) -> Option<(File, PathBuf)> {
+    Some((File::open(path).ok()?, fs::canonicalize(path).ok()?))
 }
 
 pub(super) fn check_replaceable(path: &Path, overwrite: bool) -> Result<()> {

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use warplight_log::format::Status;
 use warplight_log::{Liveness, LogReader, Windows};
-use warplight_report::Window;
+use warplight_report::{EndedBy, Window};
 
 use super::args::{CaptureRange, Options};
 use crate::console;
@@ -23,6 +23,8 @@ pub struct Schedule {
     kill: Option<i32>,
     kill_after_last_window: bool,
     stage: Stage,
+    /// Set once the program has been sent the signal.
+    pub ended_by: Option<EndedBy>,
 }
 
 #[derive(Clone, Copy)]
@@ -30,7 +32,7 @@ enum Stage {
     Delayed { until: Instant },
     Armed,
     Recording { since: Instant },
-    Flushing { since: Instant },
+    Flushing { since: Instant, reason: EndedBy },
     Over,
 }
 
@@ -47,7 +49,8 @@ impl Schedule {
         let (kill, kill_after_last_window) = (options.kill.0, triggered && end.shutdown);
         let windows = Windows::create(&file, if triggered { end.windows } else { 1 }, end.ignored)?;
         let stage = Stage::Delayed { until: Instant::now() + delay.unwrap_or_default() };
-        let mut schedule = Self { file, windows, triggered, duration, kill, kill_after_last_window, stage };
+        let mut schedule =
+            Self { file, windows, triggered, duration, kill, kill_after_last_window, stage, ended_by: None };
         if kill.is_some() && kill_after_last_window {
             schedule.windows.announce_kill();
         }
@@ -69,14 +72,17 @@ impl Schedule {
                 self.stage = Stage::Recording { since: Instant::now() }
             }
             Stage::Recording { .. } if self.windows.is_finished() => {
-                self.stop(self.kill_after_last_window, report)
+                self.stop(self.kill_after_last_window.then_some(EndedBy::CaptureRange), report)
             }
             Stage::Recording { since }
                 if self.duration.is_some_and(|duration| since.elapsed() >= duration) =>
             {
-                self.stop(true, report)
+                self.stop(Some(EndedBy::Duration), report)
             }
-            Stage::Flushing { since } if since.elapsed() > FLUSH_PATIENCE || self.all_flushed(logs) => {
+            Stage::Flushing { since, reason }
+                if since.elapsed() > FLUSH_PATIENCE || self.all_flushed(logs) =>
+            {
+                self.ended_by = Some(reason);
                 self.stage = Stage::Over;
                 return self.kill;
             }
@@ -93,10 +99,12 @@ impl Schedule {
         self.stage = Stage::Armed;
     }
 
-    fn stop(&mut self, shutdown: bool, report: &Path) {
-        if shutdown && self.kill.is_some() {
+    fn stop(&mut self, shutdown: Option<EndedBy>, report: &Path) {
+        if let Some(reason) = shutdown
+            && self.kill.is_some()
+        {
             self.windows.announce_kill();
-            self.stage = Stage::Flushing { since: Instant::now() };
+            self.stage = Stage::Flushing { since: Instant::now(), reason };
         } else {
             let report = console::shell_word(report);
             console::notice(format_args!(

@@ -5,10 +5,13 @@ use std::ptr::{null, null_mut};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use libc::{SIGALRM, SIGCHLD, SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGXFSZ, c_int};
+use libc::{SIGCHLD, SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM, SIGTSTP, SIGTTIN, SIGTTOU, c_int};
 
 /// Signals that ask a program to end.
 pub const ENDING: [c_int; 4] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM];
+
+/// Up to this number, two of a signal that wait together count as one.
+pub const LAST_STANDARD: c_int = 31;
 
 /// Rust ignores SIGPIPE before `main`, so how we found it must be noted earlier still.
 static PIPE_WAS_IGNORED: AtomicBool = AtomicBool::new(false);
@@ -36,19 +39,15 @@ pub struct Received {
 }
 
 impl Signals {
-    /// Blocks the signals to forward. With SIGXFSZ blocked too, a file size limit is a plain error.
+    /// Blocks every signal but the two that stop a background job at its terminal. A real fault still
+    /// ends the launcher, and a file size limit is a plain error.
     pub fn block() -> Self {
-        let others = [SIGUSR1, SIGUSR2, SIGALRM, SIGCHLD];
-        let watched = ENDING.into_iter().chain(others);
-        #[cfg(target_os = "linux")]
-        let watched = watched.chain(libc::SIGRTMIN()..=libc::SIGRTMAX());
-        let watched = set_of(watched);
+        let watched = set_of(all().filter(|number| ![SIGTTIN, SIGTTOU].contains(number)));
         let (child_was_ignored, mut original_mask) = (is_ignored(SIGCHLD), set_of([]));
         // SAFETY: the sets are live locals. An ignored SIGCHLD would throw away exit statuses.
         unsafe {
             libc::signal(SIGCHLD, libc::SIG_DFL);
             libc::sigprocmask(libc::SIG_BLOCK, &watched, &mut original_mask);
-            libc::sigprocmask(libc::SIG_BLOCK, &set_of([SIGXFSZ]), null_mut());
         }
         Self { watched, original_mask, child_was_ignored }
     }
@@ -85,11 +84,28 @@ impl Signals {
         }
     }
 
+    /// Stops the launcher as Ctrl-Z does, if `program_is_stopped`. Returns once it has been continued.
+    pub fn stop_if(&self, program_is_stopped: impl Fn() -> bool) {
+        let stop = set_of([SIGTSTP]);
+        // SAFETY: the calls take only numbers and a live local.
+        unsafe {
+            // It waits while it is blocked, and a SIGCONT that comes after the check cancels it.
+            libc::raise(SIGTSTP);
+            if !program_is_stopped() {
+                // Ignoring a signal discards it.
+                libc::signal(SIGTSTP, libc::signal(SIGTSTP, libc::SIG_IGN));
+                return;
+            }
+            libc::sigprocmask(libc::SIG_UNBLOCK, &stop, null_mut());
+            libc::sigprocmask(libc::SIG_BLOCK, &stop, null_mut());
+        }
+    }
+
     /// Lets a further Ctrl-C or SIGTERM end the launcher. Any reader can finish its work.
     pub fn allow_interruption(&self) {
         while self.next(Duration::ZERO).is_some() {}
         // SAFETY: the set is a live local.
-        unsafe { libc::sigprocmask(libc::SIG_UNBLOCK, &set_of([SIGINT, SIGTERM]), null_mut()) };
+        unsafe { libc::sigprocmask(libc::SIG_UNBLOCK, &set_of([SIGINT, SIGTERM, SIGTSTP]), null_mut()) };
     }
 }
 
@@ -98,16 +114,25 @@ pub fn send(pid: u32, number: c_int) {
     unsafe { libc::kill(pid as libc::pid_t, number) };
 }
 
-/// Signals the group of `pid`, if that is not ours. Like a session, a group whose leader is outside our
-/// PID namespace has the id 0, which rustix's calls cannot return.
-pub fn send_to_other_group(pid: u32, number: c_int) {
-    // SAFETY: the calls take only numbers.
-    unsafe {
-        let group = libc::getpgid(pid as libc::pid_t);
-        if group > 0 && group != libc::getpgrp() {
-            libc::killpg(group, number);
-        }
-    }
+pub fn send_to_group(group: u32, number: c_int) {
+    // SAFETY: the call takes only numbers.
+    unsafe { libc::killpg(group as libc::pid_t, number) };
+}
+
+/// The group of `pid`, if that has left a group which we lead. With no launcher it would be the leader,
+/// which cannot leave, and the group's signals would still reach it.
+pub fn group_that_left_ours(pid: u32) -> Option<u32> {
+    // SAFETY: the calls take only numbers. A group whose leader is outside our PID namespace has the id 0,
+    // which rustix's calls cannot return.
+    let (group, own_group, own) = unsafe { (libc::getpgid(pid as _), libc::getpgrp(), libc::getpid()) };
+    (group > 0 && group != own_group && own_group == own).then_some(group as u32)
+}
+
+pub fn all() -> impl Iterator<Item = c_int> {
+    let standard = 1..=LAST_STANDARD;
+    #[cfg(target_os = "linux")]
+    let standard = standard.chain(libc::SIGRTMIN()..=libc::SIGRTMAX());
+    standard
 }
 
 pub fn leads_session() -> bool {

@@ -7,7 +7,7 @@ use warplight_analysis::summaries::{FOLDED_RANGES, KERNELS, Sum};
 use warplight_analysis::text::{counted, duration, for_terminal, shortened, with_commas};
 use warplight_analysis::{Detail, gpu_busy};
 use warplight_report::tables::{ApiCall, Graph, Kernel, Mark, Memcpy, Memset, Range};
-use warplight_report::{Report, Result, Run};
+use warplight_report::{EndedBy, Report, Result, Run};
 
 use super::ranks;
 use crate::console::{self, say};
@@ -17,8 +17,11 @@ const TOP: usize = 5;
 const GPUS: usize = 16;
 
 pub fn print(report: &Report, run: &Run, shown: &Path, gpu_required: bool) -> Result<()> {
-    let ending = run.exit.map(|exit| diagnosis::describe_exit(exit) + " after");
-    let ending = ending.unwrap_or_else(|| "was recorded for".into());
+    let ending = match (run.ended_by, run.exit) {
+        (Some(_), _) => "was ended by warplight after".into(),
+        (None, Some(exit)) => diagnosis::describe_exit(exit) + " after",
+        (None, None) => "was recorded for".into(),
+    };
     say("");
     match report.roll() {
         Some(roll) => console::notice(ranks::headline(report, roll, run)),
@@ -48,7 +51,8 @@ pub fn print(report: &Report, run: &Run, shown: &Path, gpu_required: bool) -> Re
     if !clocks.is_empty() {
         say(format_args!("  clocks    {}", clocks.join("\n            ")));
     }
-    let endings = diagnosis::harmless_endings(report);
+    let endings: Vec<String> =
+        run.ended_by.map(why_ended).into_iter().chain(diagnosis::harmless_endings(report)).collect();
     if !endings.is_empty() {
         say(format_args!("  ended     {}", endings.join("\n            ")));
     }
@@ -100,6 +104,14 @@ pub fn print(report: &Report, run: &Run, shown: &Path, gpu_required: bool) -> Re
     let shown = console::shell_word(shown);
     say(format_args!("\nThe report is {shown}. For more: warplight stats {shown}"));
     Ok(())
+}
+
+fn why_ended(reason: EndedBy) -> String {
+    let when = match reason {
+        EndedBy::Duration => "`--duration` had passed",
+        EndedBy::CaptureRange => "the last capture range had closed",
+    };
+    format!("by warplight, once {when}; `--kill none` lets the program run on")
 }
 
 fn contents(report: &Report, run: &Run) -> String {

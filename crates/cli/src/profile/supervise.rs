@@ -5,21 +5,23 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use rustix::process::{self, WaitOptions};
-use warplight_analysis::text::counted;
-use warplight_log::clock;
+use warplight_analysis::text::{counted, for_terminal};
+use warplight_log::{Liveness, clock};
 use warplight_report::{Exit, Knowledge};
 
 use super::args::Wait;
 use super::family::{Family, Member};
+use super::forward::Forwarder;
+use super::recording::Recording;
 use super::schedule::Schedule;
-use super::signals::{self, ENDING, Received, Signals};
+use super::signals::{self, ENDING};
 use super::watch::Watch;
-use crate::console;
 use crate::container::Engine;
+use crate::{console, live};
 
 const SCHEDULE_TICK: Duration = Duration::from_millis(5);
 const IDLE_TICK: Duration = Duration::from_millis(200);
-/// How long stragglers get before we name them, or leave them if the job was told to end.
+/// How long stragglers get to start recording, or to end if the job was told to. We name them after it.
 const GRACE: Duration = Duration::from_secs(2);
 
 pub struct Job<'a> {
@@ -29,11 +31,12 @@ pub struct Job<'a> {
     /// The folder that has this launcher's `raw` folder.
     pub logs: &'a Path,
     pub wait: Wait,
-    pub signals: Signals,
+    pub forwarder: Forwarder,
+    pub recording: Option<&'a mut Recording>,
     pub schedule: Option<&'a mut Schedule>,
     /// Set if the command is the client of a container engine.
     pub engine: Option<&'a Engine>,
-    pub session: &'a crate::live::Host,
+    pub session: &'a live::Host,
 }
 
 pub struct Outcome {
@@ -41,80 +44,121 @@ pub struct Outcome {
     pub knowledge: Knowledge,
 }
 
+/// How things stand once the command has ended and its descendants have not.
+struct Stragglers {
+    exit: Exit,
+    since: Instant,
+    last_awaited: Instant,
+    announced: bool,
+}
+
 impl Job<'_> {
     pub fn wait(&mut self) -> Outcome {
         let mut knowledge = Knowledge::default();
-        let mut primary: Option<(Exit, Instant)> = None;
-        let (mut told_to_end, mut announced) = (None, false);
+        let mut stragglers: Option<Stragglers> = None;
+        let mut told_to_end: Option<Instant> = None;
         let mut watch = Watch::new();
         loop {
             knowledge.job_ended = reap(&mut knowledge, &mut self.family);
-            primary =
-                primary.or_else(|| knowledge.exits.get(&self.pid).map(|(exit, _)| (*exit, Instant::now())));
-            if let Some((exit, since)) = primary {
+            if let Some(&(exit, _)) = knowledge.exits.get(&self.pid) {
                 knowledge.job_ended = knowledge.job_ended || self.family.only_strangers_remain();
+                let now = Instant::now();
+                let stragglers = stragglers.get_or_insert(Stragglers {
+                    exit,
+                    since: now,
+                    last_awaited: now,
+                    announced: false,
+                });
                 let waited_enough =
-                    told_to_end.is_some_and(|told: Instant| told.max(since).elapsed() > GRACE);
-                if knowledge.job_ended || self.wait == Wait::Primary || waited_enough {
-                    if !knowledge.job_ended && self.wait == Wait::Primary {
-                        console::notice(
-                            "the command left processes running, which go on recording; this summary lacks \
-                             what they do later, and `warplight stats` will have it",
-                        );
-                    }
-                    return Outcome { exit, knowledge };
-                }
-                if since.elapsed() > GRACE && !std::mem::replace(&mut announced, true) {
-                    name_stragglers(&self.family.members());
+                    told_to_end.is_some_and(|told| told.max(stragglers.since).elapsed() > GRACE);
+                if knowledge.job_ended || waited_enough || !self.waits_for(stragglers, &watch) {
+                    return Outcome { exit: stragglers.exit, knowledge };
                 }
             }
+            let program = stragglers.is_none().then_some(self.pid);
             let left_holds = watch.look(self.logs);
-            self.schedule.as_ref().inspect(|schedule| schedule.forget(left_holds));
+            if let Some(recording) = &mut self.recording {
+                recording.look(self.logs, &self.family);
+            }
+            if let Some(schedule) = &self.schedule {
+                schedule.forget(left_holds);
+            }
             let schedule = self.schedule.as_mut().filter(|schedule| !schedule.is_over());
-            let patience = if schedule.is_some() { SCHEDULE_TICK } else { IDLE_TICK };
+            let timeout = if schedule.is_some() { SCHEDULE_TICK } else { IDLE_TICK };
             let due = schedule.and_then(|schedule| schedule.tick(self.report, self.logs));
             if let Some(number) = due.or_else(|| self.session.asked_signal()) {
-                self.kill(number, primary.is_none());
+                self.kill(number, program);
                 told_to_end = Some(Instant::now());
             }
-            if let Some(signal) = self.signals.next(patience).filter(|signal| signal.number != libc::SIGCHLD)
-            {
-                self.forward(&signal, primary.is_none());
-                told_to_end = told_to_end.or(ENDING.contains(&signal.number).then(Instant::now));
+            let is_in_job = |sender| self.family.members().iter().any(|member| member.pid == sender);
+            if self.forwarder.receive(timeout, program, is_in_job).is_some_and(|it| ENDING.contains(&it)) {
+                told_to_end.get_or_insert_with(Instant::now);
+            }
+            while let Some(number) = self.forwarder.due() {
+                match program {
+                    Some(pid) => signals::send(pid, number),
+                    None => self.signal_stragglers(number),
+                }
             }
         }
     }
 
-    /// A terminal signals its whole foreground group, and a member of the job that signals us has
-    /// done the same or means us. Passing those on would deliver them twice.
-    fn forward(&self, signal: &Received, primary_alive: bool) {
-        let leads_session = signals::leads_session();
-        let only_for_us = signal.number == libc::SIGALRM || signal.number == libc::SIGHUP && leads_session;
-        let family = self.family.members();
-        let from_outside =
-            signal.sender.map_or(only_for_us, |sender| family.iter().all(|member| member.pid != sender));
-        match (from_outside, primary_alive) {
-            // A command such as `timeout` leaves our group, and with it the terminal's reach.
-            (false, true) if signal.sender.is_none() => signals::send_to_other_group(self.pid, signal.number),
-            (false, _) => {}
-            (true, true) => signals::send(self.pid, signal.number),
-            (true, false) => family.iter().for_each(|member| signals::send(member.pid, signal.number)),
+    /// Says whether to wait any longer, and tells the user.
+    fn waits_for(&self, stragglers: &mut Stragglers, watch: &Watch) -> bool {
+        if self.wait == Wait::Primary {
+            console::notice(
+                "the command left processes running, which go on recording; this summary lacks what they do \
+                 later, and `warplight stats` will have it",
+            );
+            return false;
         }
+        // A session's server may put itself in the background long before it starts CUDA.
+        let is_starting = self.session.is_live() && !watch.has_seen_a_log();
+        if self.wait == Wait::All || is_starting || !live::writers(self.logs).is_empty() {
+            stragglers.last_awaited = Instant::now();
+            if stragglers.since.elapsed() > GRACE && !stragglers.announced {
+                stragglers.announced = true;
+                console::notice(format_args!(
+                    "the command has ended; waiting for {}. Ctrl-C stops waiting, and `--wait primary` never waits",
+                    in_words(&self.awaited())
+                ));
+            }
+        } else if stragglers.last_awaited.elapsed() > GRACE {
+            console::notice(format_args!(
+                "the command has ended, and nothing is recording; not waiting for {}. `--wait all` would",
+                in_words(&self.family.members())
+            ));
+            return false;
+        }
+        true
+    }
+
+    /// The processes that stand for the program once the command has ended.
+    fn awaited(&self) -> Vec<Member> {
+        let (mut members, writers) = (self.family.members(), live::writers(self.logs));
+        let pids_are_ours = writers.iter().all(|writer| writer.liveness() == Liveness::Running);
+        let is_starting = self.session.is_live() && writers.is_empty();
+        if self.wait == Wait::Recording && pids_are_ours && !is_starting {
+            members.retain(|member| writers.iter().any(|writer| writer.pid == member.pid));
+        }
+        members
+    }
+
+    fn signal_stragglers(&self, number: i32) {
+        self.awaited().iter().for_each(|member| signals::send(member.pid, number));
     }
 
     /// Signals the program's process group, but for the launcher and its neighbours in a pipeline.
-    /// Once the command itself has gone, what it left behind is the program.
-    fn kill(&self, number: i32, primary_alive: bool) {
+    fn kill(&self, number: i32, program: Option<u32>) {
         if self.engine.is_some_and(|engine| engine.signal(number)) {
             return;
         }
+        let Some(pid) = program else { return self.signal_stragglers(number) };
         let family = self.family.members();
-        let group = family.iter().find(|member| member.pid == self.pid).map(|member| member.group);
-        let others = family
-            .iter()
-            .filter(|member| member.pid != self.pid && (!primary_alive || Some(member.group) == group));
-        for pid in primary_alive.then_some(self.pid).into_iter().chain(others.map(|member| member.pid)) {
-            signals::send(pid, number);
+        let group = family.iter().find(|member| member.pid == pid).map(|member| member.group);
+        signals::send(pid, number);
+        for member in family.iter().filter(|member| member.pid != pid && Some(member.group) == group) {
+            signals::send(member.pid, number);
         }
     }
 }
@@ -135,11 +179,12 @@ fn reap(knowledge: &mut Knowledge, family: &mut Family) -> bool {
     }
 }
 
-fn name_stragglers(family: &[Member]) {
-    let first = family.first().map(|member| format!(", such as {} (pid {})", member.name, member.pid));
-    console::notice(format_args!(
-        "the command has ended; waiting for {} that it left running{}. Ctrl-C stops waiting, and `--wait primary` never waits",
-        counted(family.len() as u64, "process", "processes"),
-        first.unwrap_or_default(),
-    ));
+fn in_words(members: &[Member]) -> String {
+    let count = counted(members.len() as u64, "process", "processes");
+    match members.first() {
+        Some(first) => {
+            format!("{count} that it left running, such as {} (pid {})", for_terminal(&first.name), first.pid)
+        }
+        None => "the processes that it left running".into(),
+    }
 }

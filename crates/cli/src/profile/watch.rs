@@ -6,18 +6,23 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use warplight_log::format::Status;
-use warplight_log::{Liveness, LogReader};
+use warplight_log::{Liveness, LogReader, tail};
 
-const INTERVAL: Duration = Duration::from_millis(200);
+pub const INTERVAL: Duration = Duration::from_millis(200);
 
 pub struct Watch {
     last_look: Instant,
     ended: HashSet<PathBuf>,
+    has_seen_a_log: bool,
 }
 
 impl Watch {
     pub fn new() -> Self {
-        Self { last_look: Instant::now(), ended: HashSet::new() }
+        Self { last_look: Instant::now(), ended: HashSet::new(), has_seen_a_log: false }
+    }
+
+    pub fn has_seen_a_log(&self) -> bool {
+        self.has_seen_a_log
     }
 
     /// Stamps the logs of live processes, and gives the count of holds that newly ended ones have left.
@@ -29,6 +34,7 @@ impl Watch {
         let mut holds = 0;
         // A flight recorder removes old logs, and may go through workers for days.
         let paths: HashSet<PathBuf> = super::log_paths(report).collect();
+        self.has_seen_a_log |= !paths.is_empty();
         self.ended.retain(|path| paths.contains(path));
         for path in paths {
             let Some(log) = (!self.ended.contains(&path)).then(|| LogReader::open(&path).ok()).flatten()
@@ -40,7 +46,9 @@ impl Watch {
                 Liveness::OtherHost => drop(self.ended.insert(path)),
                 // A log is also abandoned by an exec, which leaves the pid alive.
                 liveness if liveness == Liveness::Ended || log.is_abandoned() => {
-                    holds += log.status(Status::Holds);
+                    // Other hosts can read it whole only after this.
+                    tail::bring_home(&path);
+                    holds += LogReader::open(&path).unwrap_or(log).status(Status::Holds);
                     self.ended.insert(path);
                 }
                 _ => drop(log.mark_alive(&path)),

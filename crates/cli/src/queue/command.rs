@@ -14,6 +14,7 @@ use anyhow::Result;
 use rustix::process::{getpid, getppid};
 use warplight_queue::{Turn, variable};
 
+use crate::profile::Forwarder;
 use crate::profile::signals::{self, Signals};
 use crate::{console, container};
 
@@ -41,19 +42,17 @@ pub fn run(words: &[OsString], held: &str, turns: Vec<Turn>) -> Result<ExitCode>
             return Ok(if missing { 127 } else { 126 }.into());
         }
     };
+    let mut forwarder = Forwarder::start(signals, &words, None);
     let status = loop {
         if let Some(status) = child.try_wait()? {
             break status;
         }
-        let Some(signal) = signals.next(Duration::from_secs(1)) else { continue };
-        // A terminal's signals have reached the command already, but for a hang-up that only a session's leader gets.
-        let only_for_us = signal.number == libc::SIGHUP && signals::leads_session();
-        if signal.number != libc::SIGCHLD && signal.sender.map_or(only_for_us, |sender| sender != child.id())
-        {
-            signals::send(child.id(), signal.number);
+        forwarder.receive(Duration::from_secs(1), Some(child.id()), |sender| sender == child.id());
+        while let Some(number) = forwarder.due() {
+            signals::send(child.id(), number);
         }
     };
-    drop(turns);
+    drop((forwarder, turns));
     let number = status.signal().inspect(|&number| signals::die_of(number));
     Ok((status.code().or(number.map(|number| 128 + number)).unwrap_or(1) as u8).into())
 }

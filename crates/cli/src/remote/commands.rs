@@ -53,7 +53,7 @@ pub const COMMANDS: &[Remotable] = &[
 pub const OVERWRITE: &str = "force_overwrite";
 pub const EXPORT: &str = "export";
 /// This one takes the words `stdout` and `stderr` for the streams.
-const LOG_FILE: &str = "log_file";
+pub const LOG_FILE: &str = "log_file";
 /// The report's name among what the host sends.
 pub const REPORT: &str = "report.warplight";
 

@@ -13,19 +13,20 @@ use warplight_log::RAW_FOLDER;
 use warplight_report::Knowledge;
 
 use super::binary::hex;
-use super::commands::{self, EXPORT, OVERWRITE, REPORT, Remotable};
+use super::commands::{self, EXPORT, LOG_FILE, OVERWRITE, REPORT, Remotable};
 use super::link::Link;
 use super::session::left_behind;
 use super::wire::{Frame, News, Order, Stream};
 use crate::export::{self, Target};
+use crate::output_file::OutputFile;
 use crate::profile::Output;
-use crate::{console, input};
+use crate::{console, doctor, input, kernels};
 
 #[derive(Default)]
 pub struct Landing {
     pub report: Option<Destination>,
     /// Each file's name on the way, and where it goes.
-    files: Vec<(&'static str, PathBuf)>,
+    files: Vec<(&'static str, OutputFile)>,
     exports: Vec<Target>,
     landed: Option<PathBuf>,
     reader: &'static str,
@@ -68,7 +69,9 @@ impl Landing {
                 path.display(),
                 folder.display()
             );
-            landing.files.push((id, path.into()));
+            let replace =
+                if id == LOG_FILE { kernels::destination::replace(overwrite) } else { doctor::EARLIER_FACTS };
+            landing.files.push((id, OutputFile::check(path, replace)?));
         }
         if let (Some(report), Ok(Some(types))) = (&landing.report, given.try_get_many::<String>(EXPORT)) {
             landing.exports = export::plan(&types.cloned().collect::<Vec<_>>(), &report.expected, overwrite)?;
@@ -126,12 +129,11 @@ impl Landing {
         let still_written =
             console::with_progress("fetching", |progress| download(link, draft.path(), &beside, progress))?;
 
-        for (name, path) in self.files.iter().filter(|(name, _)| draft.path().join(name).is_file()) {
-            let (arrived, write) = (draft.path().join(name), || format!("cannot write {}", path.display()));
-            std::io::copy(&mut File::open(&arrived)?, &mut File::create(path).with_context(write)?)
-                .with_context(write)?;
+        for (name, file) in self.files.iter().filter(|(name, _)| draft.path().join(name).is_file()) {
+            let arrived = draft.path().join(name);
+            file.write(|out| std::io::copy(&mut File::open(&arrived)?, out).map(drop))?;
             fs::remove_file(arrived)?;
-            console::notice(format_args!("wrote {}", console::shell_word(path)));
+            console::notice(format_args!("wrote {}", console::shell_word(&file.shown)));
         }
         let Some(report) = &self.report else { return Ok(still_written) };
         let mut others = fs::read_dir(draft.path())?.map(|it| Ok(it?.path())).collect::<Result<Vec<_>>>()?;

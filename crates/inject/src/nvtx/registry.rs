@@ -12,6 +12,9 @@ use crate::recorder::Recorder;
 /// Later categories are named in this process's log, but not in its children's.
 const INHERITED_CATEGORIES: usize = 4096;
 
+/// A program that registers this many is making a new name at each step.
+const MANY_STRINGS: u64 = 10_000;
+
 static DOMAINS: List<(u32, Vec<u8>)> = List::new();
 static CATEGORIES: List<(u32, u32, Vec<u8>)> = List::new();
 static NEXT_RANGE_ID: AtomicU64 = AtomicU64::new(1);
@@ -47,11 +50,28 @@ pub fn name_category(recorder: &Recorder, domain: u32, category: u32, name: &[u8
 }
 
 pub fn register_string(recorder: &Recorder, text: &[u8]) -> usize {
-    let handle = lock(&recorder.nvtx.registering).register(text, &recorder.settings.report);
+    let mut strings = lock(&recorder.nvtx.registering);
+    let was_few = strings.stored < MANY_STRINGS;
+    let handle = strings.register(text, &recorder.settings.report);
+    if was_few && strings.stored == MANY_STRINGS {
+        let latest = String::from_utf8_lossy(&text[..text.len().min(80)]);
+        recorder
+            .problem(cause::NAMES_GROW, format!("it registered 10,000 names, the last of them {latest:?}"));
+    }
     handle.unwrap_or_else(|| {
         limit_reached(recorder, "no memory for more registered strings; later ones are empty");
         0
     })
+}
+
+/// The name of an event whose handle leads to no string.
+#[cold]
+pub fn unknown_string(recorder: &Recorder, handle: usize) -> &'static [u8] {
+    if !super::strings::is_forgotten(handle) {
+        return b"";
+    }
+    limit_reached(recorder, "a registered string was used after 12 MB of newer ones had replaced it");
+    b"[forgotten name]"
 }
 
 pub fn new_range_id() -> u64 {

@@ -3,6 +3,7 @@
 //! Events copy their string into the log, so a log never needs its parent's to be read. That means
 //! keeping every string for good, and Python's `nvtx` registers each name that it sees. So all but
 //! the first few blocks move to nameless files as they fill, which a fork inherits like memory.
+//! A session or a flight recorder may run for ever, so there the oldest of those are forgotten instead.
 #![allow(unsafe_code)]
 
 use std::fs::{self, File};
@@ -19,6 +20,8 @@ use crate::list::List;
 
 const BLOCK_WORDS: usize = 1 << 17;
 const RESIDENT_BLOCKS: usize = 4;
+/// How many of the latest blocks a session or a flight recorder keeps besides.
+const LATEST_BLOCKS: usize = 12;
 const RECENT: usize = 1 << 12;
 /// Marks a handle, and the length word that it leads to, as ours.
 const TAG: usize = 0x5741 << 48;
@@ -26,23 +29,30 @@ const TAG: usize = 0x5741 << 48;
 static BLOCKS: [AtomicPtr<Mapping>; 4096] = [const { AtomicPtr::new(std::ptr::null_mut()) }; _];
 /// The next free word, counted across all blocks.
 static NEXT: AtomicUsize = AtomicUsize::new(0);
+/// The words from the resident blocks up to this one read as zeros.
+static FORGOTTEN_BELOW: AtomicUsize = AtomicUsize::new(0);
 /// The blocks that now live in files.
 static MOVED: List<&'static Mapping> = List::new();
 
 /// Handles by hash, so that a program that registers one string again and again stores it once.
 /// Holding it gives the right to register.
 #[derive(Default)]
-pub struct Recent(Vec<usize>);
+pub struct Recent {
+    handles: Vec<usize>,
+    /// How many strings this process has stored.
+    pub stored: u64,
+}
 
 impl Recent {
     /// A handle for `text`, or `None` when memory or the 4 GiB of blocks have run out.
     pub fn register(&mut self, text: &[u8], folder: &Path) -> Option<usize> {
         // One byte over the limit, so that the log counts the cut.
         let text = &text[..text.len().min(MAX_TEXT + 1)];
-        self.0.resize(RECENT, 0);
-        let recent = &mut self.0[FixedState::default().hash_one(text) as usize % RECENT];
+        self.handles.resize(RECENT, 0);
+        let recent = &mut self.handles[FixedState::default().hash_one(text) as usize % RECENT];
         if get(*recent) != Some(text) {
             *recent = store(text, folder)?;
+            self.stored += 1;
         }
         Some(*recent)
     }
@@ -59,8 +69,13 @@ fn store(text: &[u8], folder: &Path) -> Option<usize> {
         let fresh = Box::new(Mapping::anonymous(BLOCK_WORDS * 8).ok()?);
         BLOCKS.get(index)?.store(Box::into_raw(fresh), Release);
         NEXT.store(at, Release);
-        if index > RESIDENT_BLOCKS {
-            move_out(block(index - 1)?, folder);
+        if crate::live::mode().is_none() {
+            if index > RESIDENT_BLOCKS {
+                move_out(block(index - 1)?, folder);
+            }
+        } else if index >= RESIDENT_BLOCKS + LATEST_BLOCKS {
+            FORGOTTEN_BELOW.store((index - LATEST_BLOCKS + 1) * BLOCK_WORDS, Release);
+            block(index - LATEST_BLOCKS)?.evict();
         }
     }
     let words = &block(index)?.words()[at % BLOCK_WORDS..];
@@ -83,8 +98,13 @@ pub fn get(handle: usize) -> Option<&'static [u8]> {
     }
     let (head, rest) = block(at / BLOCK_WORDS)?.words()[at % BLOCK_WORDS..].split_first()?;
     let length = head.load(Relaxed) as usize ^ TAG;
-    // SAFETY: the bytes lie within a leaked block, and words below `NEXT` never change.
+    // SAFETY: the bytes lie within a leaked block. Words below `NEXT` change only by being forgotten,
+    // and a reader that meets that copies zeros.
     (length <= rest.len() * 8).then(|| unsafe { std::slice::from_raw_parts(rest.as_ptr().cast(), length) })
+}
+
+pub fn is_forgotten(handle: usize) -> bool {
+    (RESIDENT_BLOCKS * BLOCK_WORDS..FORGOTTEN_BELOW.load(Acquire)).contains(&(handle ^ TAG))
 }
 
 /// As [`get`], for a string that is always in memory, and so needs no [`evict`].

@@ -146,7 +146,7 @@ impl Thread {
         if self.string_uses.is_multiple_of(USES_BETWEEN_EVICTIONS) {
             strings::evict();
         }
-        strings::get(handle).unwrap_or_default()
+        strings::get(handle).unwrap_or_else(|| super::registry::unknown_string(self.recorder, handle))
     }
 
     pub fn log_all_waiting(&mut self) {

@@ -116,14 +116,13 @@ impl LogReader {
     /// while the writer may not reuse them, and only once they are saved elsewhere.
     #[cfg(target_os = "linux")]
     pub fn release_events(&mut self, path: &std::path::Path) -> io::Result<()> {
-        use rustix::fs::{FallocateFlags, Mode, OFlags};
+        use rustix::fs::{Mode, OFlags};
         let flags = OFlags::WRONLY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-        let file = rustix::fs::open(path, flags, Mode::empty())?;
+        let file = rustix::fs::open(path, flags, Mode::empty())?.into();
         for pair in self.index_live()?.windows(2) {
             let done = pair[0].stream > format::PASSING_STREAM && pair[0].stream == pair[1].stream;
             let Some((head, _)) = self.head_at(pair[0].offset)?.filter(|_| done) else { continue };
-            let punch = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
-            rustix::fs::fallocate(&file, punch, pair[0].offset, head.bytes as u64)?;
+            crate::writer::punch(&file, pair[0].offset, head.bytes)?;
         }
         Ok(())
     }

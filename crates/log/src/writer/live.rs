@@ -9,7 +9,7 @@ use zerocopy::IntoBytes;
 use super::{Disk, Log, check_size_limit, reserve, reserve_blocks, snapshot, write_at};
 use crate::board::{PREVIOUS_WORD, SLOT_WORDS, Slot};
 use crate::descriptor::Descriptor;
-use crate::format::{BOARD_STREAM, CHUNK_HEAD_WORDS, ChunkHead, FACTS_STREAM, Status};
+use crate::format::{BOARD_STREAM, CHUNK_HEAD_WORDS, ChunkHead, FACTS_STREAM, Status, WINDOW_TOO_LARGE};
 use crate::ring::{Extent, Limits, Retired, Ring};
 use crate::{Keep, Mapping, Undisturbed, Windows, clock};
 
@@ -18,8 +18,9 @@ const RETRY_NS: i64 = 1_000_000_000;
 
 pub(super) struct Reuse {
     pub keep: Keep,
-    /// A window that waits to be saved keeps its chunks.
+    /// A window that waits to be saved keeps its chunks, until the log has this size.
     pub windows: Option<Windows>,
+    pub window_limit: u64,
 }
 
 #[derive(Default)]
@@ -124,15 +125,18 @@ impl Log {
             stale_before: age.map_or(i64::MIN, |age| self.get(Status::ActiveAt).cast_signed() - age),
             keep_from: reuse.keep_from(),
         };
+        let most = if limits.keep_from == i64::MAX { u64::MAX } else { reuse.window_limit };
         // A disk that has filled up is one more limit.
-        self.claim_within(limits, disk, head, least).or_else(|_| {
-            self.claim_within(Limits { bytes: self.get(Status::Length), ..limits }, disk, head, least)
+        self.claim_within(limits, most, disk, head, least).or_else(|_| {
+            self.claim_within(Limits { bytes: self.get(Status::Length), ..limits }, most, disk, head, least)
         })
     }
 
+    /// The file never grows past `most`.
     fn claim_within(
         &self,
         limits: Limits,
+        most: u64,
         disk: &mut Disk,
         head: ChunkHead,
         least: usize,
@@ -144,8 +148,11 @@ impl Log {
         let mut attempt = || {
             self.forget(&mut disk.descriptor, &evicted)?;
             if grows {
+                if offset + bytes > most {
+                    return Err(io::Error::from_raw_os_error(WINDOW_TOO_LARGE));
+                }
                 check_size_limit(offset + bytes)?;
-                disk.leave_room(offset + bytes).inspect_err(|_| disk.next_look = 0)?;
+                disk.leave_room(offset + bytes)?;
             }
             let file = disk.descriptor.file()?;
             let memory = match (self.mapped, grows) {
@@ -153,9 +160,9 @@ impl Log {
                 // Whoever saved a window may have punched its chunks out.
                 (true, false) => reserve_blocks(file, offset, bytes as usize)
                     .and_then(|()| Mapping::shared(file, offset, bytes as usize))?,
-                (false, _) => Mapping::anonymous(bytes as usize)?,
+                (false, _) => disk.chunk_memory(offset, bytes as usize)?,
             };
-            write_at(file, head.as_bytes(), offset)?;
+            write_at(disk.descriptor.file()?, head.as_bytes(), offset)?;
             if !self.mapped {
                 memory.words().iter().zip(head).for_each(|(slot, word)| slot.store(word, Relaxed));
             }

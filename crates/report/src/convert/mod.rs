@@ -224,9 +224,12 @@ fn describe(
     ];
     if count(Status::StoppedAt) != 0 {
         let error = io::Error::from_raw_os_error(count(Status::StoppedBy) as i32);
-        let detail =
-            format!("the log stopped growing at {:.1} MB: {error}", count(Status::Length) as f64 / 1e6);
-        facts.problems.push(Problem::new(cause::of_write(&error), detail));
+        let mut detail = format!("the log stopped growing at {:.1} MB", count(Status::Length) as f64 / 1e6);
+        let id = cause::of_write(&error);
+        if id != cause::WINDOW_TOO_LARGE {
+            detail += &format!(": {error}");
+        }
+        facts.problems.push(Problem::new(id, detail));
     }
     kernel_thread_names.append(&mut facts.thread_names);
     let named =
@@ -273,5 +276,6 @@ fn describe(
         },
         problems: facts.problems,
         tables: tables.map(|((table, _), rows)| ((*table).to_owned(), Stored { rows, parts: 0 })).collect(),
+        checksums: BTreeMap::new(),
     })
 }

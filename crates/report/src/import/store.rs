@@ -131,8 +131,8 @@ impl<'a> Store<'a> {
             };
             let unfinished_ranges = copier.copy_all()?;
             let counts = copier.rows.finish()?;
-            let stored =
-                counts.into_iter().zip(writers.finish()?).map(|(rows, parts)| Stored { rows, parts });
+            let parts = writers.finish()?.map(|checksums| checksums.len() as u32);
+            let stored = counts.into_iter().zip(parts).map(|(rows, parts)| Stored { rows, parts });
             let tables = TABLES.iter().map(|(table, _)| (*table).to_owned()).zip(stored);
             Ok(Process {
                 format_version: FORMAT_VERSION,

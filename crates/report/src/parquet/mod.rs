@@ -7,13 +7,23 @@ mod dictionary;
 mod read;
 mod write;
 
-pub(crate) use read::read_part;
+pub(crate) use read::{count_rows, read_part};
 pub(crate) use write::{TableWriters, write_empty};
+
+use std::fs::File;
+use std::io::{self, BufReader};
 
 use crate::Column;
 
 /// The zstd level. Higher ones gain a few percent and halve the speed.
 const LEVEL: i32 = 1;
+
+/// The CRC-32 of a whole file. Parquet's own checksums leave out the footer and the pages' headers.
+fn checksum(file: &File) -> io::Result<u32> {
+    let mut sum = flate2::CrcWriter::new(io::sink());
+    io::copy(&mut BufReader::with_capacity(1 << 16, file), &mut sum)?;
+    Ok(sum.crc().sum())
+}
 
 fn is_delta_encoded(column: &Column) -> bool {
     ["start_ns", "duration_ns", "correlation", "payload_int", "payload_uint"].contains(&column.name)

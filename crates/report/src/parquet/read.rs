@@ -14,9 +14,28 @@ use crate::batch::BATCH_ROWS;
 use crate::column::{Cells, Storage};
 use crate::{Batch, Column, Error, Result, Row, Scan, Texts};
 
-pub fn read_part<R: Row>(path: &Path, scan: &Scan<'_>, visit: &mut dyn FnMut(&mut Batch<R>)) -> Result<()> {
+pub fn read_part<R: Row>(
+    path: &Path,
+    checksum: Option<u32>,
+    scan: &Scan<'_>,
+    visit: &mut dyn FnMut(&mut Batch<R>),
+) -> Result<()> {
     let file = File::open(path).map_err(Error::read(path))?;
+    if let Some(expected) = checksum
+        && super::checksum(&file).map_err(Error::read(path))? != expected
+    {
+        return Err(Error::damaged(
+            path,
+            "its checksum is not the one that was written; copy the report again",
+        ));
+    }
     read_groups(file, scan, visit).map_err(|error| Error::damaged(path, error))
+}
+
+pub fn count_rows(path: &Path) -> Result<u64> {
+    let reader = SerializedFileReader::new(File::open(path).map_err(Error::read(path))?);
+    let reader = reader.map_err(|error| Error::damaged(path, error))?;
+    Ok(reader.metadata().file_metadata().num_rows().try_into().unwrap_or(0))
 }
 
 fn read_groups<R: Row>(

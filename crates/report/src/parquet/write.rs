@@ -30,7 +30,8 @@ pub struct TableWriters<'a> {
     open: [Option<Part>; TABLES.len()],
     /// Finished parts, which keep their temporary names until all are done.
     finished: Vec<Draft>,
-    parts: [u32; TABLES.len()],
+    /// Those of the finished parts, by table.
+    checksums: [Vec<u32>; TABLES.len()],
     encoder: Encoder,
     cells: Vec<Cells>,
     sync: bool,
@@ -50,7 +51,7 @@ impl<'a> TableWriters<'a> {
             process,
             open: Default::default(),
             finished: Vec::new(),
-            parts: Default::default(),
+            checksums: Default::default(),
             encoder,
             cells: Vec::new(),
             sync,
@@ -61,7 +62,7 @@ impl<'a> TableWriters<'a> {
         let table = batch.table();
         let mut part = match self.open[table].take() {
             Some(part) => part,
-            None => Part::create(self.report, self.process, table, self.parts[table])?,
+            None => Part::create(self.report, self.process, table, self.checksums[table].len() as u32)?,
         };
         self.write_group(&mut part.writer, batch).map_err(failure(part.draft.path()))?;
         if part.writer.flushed_row_groups().len() == GROUPS_PER_PART {
@@ -71,18 +72,20 @@ impl<'a> TableWriters<'a> {
         Ok(())
     }
 
-    /// Gives the files their names, and returns each table's count of parts.
-    pub fn finish(mut self) -> Result<[u32; TABLES.len()]> {
+    /// Gives the files their names, and returns the checksums of each table's parts.
+    pub fn finish(mut self) -> Result<[Vec<u32>; TABLES.len()]> {
         for table in 0..TABLES.len() {
             self.open[table].take().map_or(Ok(()), |part| self.close(table, part))?;
         }
         self.finished.into_iter().try_for_each(Draft::publish)?;
-        Ok(self.parts)
+        Ok(self.checksums)
     }
 
     fn close(&mut self, table: usize, part: Part) -> Result<()> {
-        self.parts[table] += 1;
-        self.finished.push(part.close(self.sync)?);
+        let draft = part.close(self.sync)?;
+        let checksum = File::open(draft.hidden()).and_then(|file| super::checksum(&file));
+        self.checksums[table].push(checksum.map_err(Error::write(draft.path()))?);
+        self.finished.push(draft);
         Ok(())
     }
 

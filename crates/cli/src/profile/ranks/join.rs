@@ -20,7 +20,8 @@ use warplight_report::job::{RANKS, Roll};
 use super::pulse::POLL;
 use super::{Member, Seat};
 use crate::console;
-use crate::profile::output::{self, Output, REPLACED, unwritable};
+use crate::profile::output::{self, Output, unwritable};
+use crate::profile::replaced;
 
 const GATE: &str = ".claim";
 const STAGED: &str = ".ranks";
@@ -215,8 +216,8 @@ pub fn withdraw(seat: Seat, report: &Path) {
             return;
         }
         let _ = fs::remove_dir(report.join(RANKS));
-        if report.join(REPLACED).exists() {
-            return output::restore(report);
+        if replaced::exists(report) {
+            return replaced::restore(report);
         }
         folder::own_entries().for_each(|name| _ = fs::remove_dir(report.join(name)));
         let _ = fs::remove_file(report.join(MARKER));

@@ -51,6 +51,11 @@ impl Seat {
         Ok(Some(Self { member: member.clone(), folder, seats, taken: Instant::now(), late, _pulse: pulse }))
     }
 
+    pub fn follow_rename(&mut self, report: &Path) {
+        self.seats = self.member.job.seats(report);
+        self.folder = job::seat(&self.seats, self.member.rank);
+    }
+
     /// Marks this rank as finished, and says whether the job's summary falls to it.
     pub fn leave(&self) -> warplight_report::Result<bool> {
         let _ = fs::remove_dir_all(self.folder.join(RECEIPTS));

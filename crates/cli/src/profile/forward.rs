@@ -1,0 +1,117 @@
+//! Deciding which of the launcher's signals to pass on, so that the program gets each as often as it
+//! would with no launcher.
+
+use std::collections::VecDeque;
+use std::ffi::OsString;
+use std::os::fd::RawFd;
+use std::time::Duration;
+
+use libc::{SIGALRM, SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTSTP, SIGWINCH, c_int};
+use warplight_log::Identity;
+
+use super::signals::{self, LAST_STANDARD, Signals};
+use super::witness::{Sighting, Witness, now};
+
+/// How long after the launcher the witness may get its copy of a signal, from a sender that goes through
+/// the job's processes one by one. A signal for the launcher alone is late by this much.
+const HOLD: Duration = Duration::from_millis(100);
+/// How long before the launcher it may get it.
+const LEAD: Duration = Duration::from_millis(500);
+const FROM_TERMINAL: [c_int; 6] = [SIGINT, SIGQUIT, SIGHUP, SIGTSTP, SIGCONT, SIGWINCH];
+
+pub struct Forwarder {
+    signals: Signals,
+    /// With none, as when the user may start no more processes, everything is passed on.
+    witness: Option<Witness>,
+    witness_has_left: bool,
+    held: VecDeque<Sighting>,
+    seen: Vec<Sighting>,
+    asked_to_stop: bool,
+}
+
+impl Forwarder {
+    /// Call it once the program's process exists. The witness does not inherit `private`.
+    pub fn start(signals: Signals, command: &[OsString], private: Option<RawFd>) -> Self {
+        let witness = Witness::start(command, private).ok();
+        let (held, seen) = Default::default();
+        Self { signals, witness, witness_has_left: false, held, seen, asked_to_stop: false }
+    }
+
+    pub fn witness_pid(&self) -> Option<u32> {
+        self.witness.as_ref().map(|witness| witness.pid)
+    }
+
+    /// Waits for a signal, and gives its number. `program` is `None` once the command has ended.
+    pub fn receive(
+        &mut self,
+        timeout: Duration,
+        program: Option<u32>,
+        is_in_job: impl Fn(u32) -> bool,
+    ) -> Option<c_int> {
+        self.stop_with(program);
+        let until_due = self.held.front().map(|first| (first.time + HOLD).saturating_sub(now()));
+        let signal = self.signals.next(timeout.min(until_due.unwrap_or(timeout)));
+        let other_group = program.and_then(signals::group_that_left_ours);
+        if other_group.is_some() {
+            self.move_witness_out();
+        }
+        let signal = signal.filter(|signal| signal.number != SIGCHLD)?;
+        let number = signal.number;
+        if [SIGTSTP, SIGCONT].contains(&number) {
+            self.asked_to_stop = number == SIGTSTP;
+        }
+        let must_decide = match signal.sender {
+            // A member of the job that signals its parent does not mean itself.
+            Some(sender) => sender != std::process::id() && !is_in_job(sender),
+            // The kernel's others are for our whole group, or concern only us, as SIGXCPU does.
+            None => number == SIGALRM || [SIGHUP, SIGCONT].contains(&number) && signals::leads_session(),
+        };
+        if must_decide {
+            self.held.push_back(Sighting { number, time: now() });
+        } else if let Some(group) = other_group
+            && signal.sender.is_none()
+            && FROM_TERMINAL.contains(&number)
+        {
+            signals::send_to_group(group, number);
+        }
+        Some(number)
+    }
+
+    /// The next signal that has turned out to be for the launcher alone.
+    pub fn due(&mut self) -> Option<c_int> {
+        while let Some(signal) = self.held.pop_front_if(|first| first.time + HOLD <= now()) {
+            self.seen.extend(self.witness.iter_mut().flat_map(Witness::sightings));
+            self.seen.retain(|sighting| sighting.time + LEAD > signal.time);
+            let Some(index) = self.seen.iter().position(|sighting| sighting.number == signal.number) else {
+                return Some(signal.number);
+            };
+            self.seen.remove(index);
+            // `timeout` signals its child and then its group, and the kernel makes one of the two.
+            if signal.number <= LAST_STANDARD {
+                self.held.retain(|later| later.number != signal.number);
+                self.seen.retain(|later| later.number != signal.number);
+            }
+        }
+        None
+    }
+
+    /// Our group's signals no longer reach the program, so they must not reach the witness.
+    fn move_witness_out(&mut self) {
+        if let Some(witness) = &mut self.witness
+            && !self.witness_has_left
+        {
+            witness.leave_group();
+            witness.sightings();
+            self.witness_has_left = true;
+        }
+    }
+
+    /// A shell learns of Ctrl-Z from the launcher, which stops only if the program has.
+    fn stop_with(&mut self, program: Option<u32>) {
+        let is_stopped = || program.is_none_or(|pid| Identity::of_child(pid).is_stopped());
+        if self.asked_to_stop && is_stopped() {
+            self.asked_to_stop = false;
+            self.signals.stop_if(is_stopped);
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! How a log may use the disks: whether it is mapped, and what it must leave free.
+#![forbid(unsafe_code)]
+
+use std::env;
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::StatVfs;
+use rustix::io::Errno;
+
+use crate::variable::{LOCAL, LOG, RESERVE, WINDOW_LIMIT};
+
+/// The most that a launcher reserves, and what is reserved with no launcher.
+const LARGEST_RESERVE: u64 = 4 << 30;
+const DEFAULT_RESERVE: u64 = 256 << 20;
+/// A log may always have this much, so that it can say who wrote it and why it stopped.
+const ALWAYS_ALLOWED: u64 = 32 << 10;
+/// This many logs can grow at once between their looks at the free space, and leave the reserve whole.
+const WRITERS: u64 = 256;
+const MOST_BETWEEN_LOOKS: u64 = 16 << 20;
+
+#[derive(Clone, Debug)]
+pub struct Storage {
+    /// If false, the log is unmapped on any file system.
+    pub may_map: bool,
+    /// The bytes that all logs together leave free.
+    pub reserve: Option<u64>,
+    /// The launcher's choice of a folder for [tails](crate::tail).
+    pub local: Option<PathBuf>,
+    /// The size at which a live log stops taking an unsaved window's events.
+    pub window_limit: u64,
+}
+
+impl Storage {
+    pub const DEFAULT: Self = Self { may_map: true, reserve: None, local: None, window_limit: 1_000_000_000 };
+
+    pub fn from_environment() -> Self {
+        let number = |name| env::var(name).ok().and_then(|text| text.parse().ok());
+        Self {
+            may_map: env::var_os(LOG).is_none_or(|mode| mode != "unmapped"),
+            reserve: number(RESERVE),
+            local: env::var_os(LOCAL).map(PathBuf::from),
+            window_limit: number(WINDOW_LIMIT).unwrap_or(Self::DEFAULT.window_limit),
+        }
+    }
+
+    /// The reserve of a job that begins now: half of what is free. Every process is told this one
+    /// figure, since each taking half of what it finds would leave nothing.
+    pub fn reserve_in(folder: &Path) -> Option<u64> {
+        Some((Self::free_in(folder)? / 2).min(LARGEST_RESERVE))
+    }
+
+    /// `None` if the file system does not say.
+    pub fn free_in(folder: &Path) -> Option<u64> {
+        let disk = rustix::fs::statvfs(folder).ok()?;
+        (disk.f_blocks != 0).then(|| free_bytes(&disk))
+    }
+}
+
+pub(crate) fn free_bytes(disk: &StatVfs) -> u64 {
+    disk.f_bavail.saturating_mul(disk.f_frsize)
+}
+
+/// The reserve of a process that was told none.
+pub(crate) fn default_reserve(disk: &StatVfs) -> u64 {
+    (disk.f_blocks.saturating_mul(disk.f_frsize) / 4).min(DEFAULT_RESERVE)
+}
+
+/// Keeps one log out of the reserve, which is for the program's own files and for the conversion.
+pub(crate) struct Allowance {
+    reserve: Option<u64>,
+    /// The length at which to look at the free space again. On a network that takes a round trip.
+    next_look: u64,
+}
+
+impl Allowance {
+    pub fn new(reserve: Option<u64>) -> Self {
+        Self { reserve, next_look: ALWAYS_ALLOWED }
+    }
+
+    pub fn check(&mut self, file: &File, length: u64) -> io::Result<()> {
+        if length < self.next_look {
+            return Ok(());
+        }
+        let spare = match rustix::fs::fstatvfs(file) {
+            Ok(disk) if disk.f_blocks != 0 => {
+                let reserve = self.reserve.unwrap_or_else(|| default_reserve(&disk)).max(length / 2);
+                free_bytes(&disk).checked_sub(reserve).ok_or(Errno::NOSPC)?
+            }
+            _ => u64::MAX,
+        };
+        self.next_look = length + (spare / WRITERS).min(MOST_BETWEEN_LOOKS);
+        Ok(())
+    }
+}

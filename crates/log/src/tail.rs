@@ -1,0 +1,213 @@
+//! The newest part of an unmapped log, kept where a kill cannot take it.
+//!
+//! An unmapped log reaches its file at intervals, which is what lets other hosts read it. Its header
+//! and its open chunks are meanwhile mappings of a *tail*: a sparse file in local memory, with the
+//! log's own offsets. A chunk is punched out of the tail once it is in the log, so a tail stays small.
+//! A writer that exits removes its tail. After any other end, whoever comes next on that host copies
+//! the tail into the log, which is then as whole as a mapped one.
+#![forbid(unsafe_code)]
+
+use std::ffi::OsStr;
+use std::fs::{self, DirBuilder, File};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use rustix::fs::{FlockOperation, Mode, OFlags, SeekFrom};
+use zerocopy::IntoBytes;
+
+use crate::descriptor::Descriptor;
+use crate::format::{BLOCK, CHUNK_HEAD_WORDS, ChunkHead, Preamble, STATUS_OFFSET, Status};
+use crate::storage::{default_reserve, free_bytes};
+use crate::writer::reserve_blocks;
+use crate::{Liveness, LogReader, Mapping, check_size_limit, suits_mappings};
+
+/// They are fixed, because a later reader has other variables than the writer had.
+const ROOTS: [&str; 2] = ["/dev/shm", "/tmp"];
+const EXTENSION: &str = "tail";
+/// The bytes of a tail's header that hold its log's path.
+const LOG_PATH: std::ops::Range<usize> = 1024..STATUS_OFFSET;
+/// A tail whose log is not where it was may yet be claimed, by a reader of the renamed report.
+const KEPT_UNCLAIMED: Duration = Duration::from_secs(24 * 3600);
+
+pub(crate) struct Tail {
+    descriptor: Descriptor,
+    path: PathBuf,
+}
+
+impl Tail {
+    /// Gives the tail and its header, unless no local folder will do.
+    pub fn create(chosen: Option<&Path>, id: &str, log: &Path, header: &[u8]) -> Option<(Self, Mapping)> {
+        let mut header = header.to_vec();
+        let log = log.as_os_str().as_bytes();
+        if log.len() < LOG_PATH.len() {
+            header[LOG_PATH][..log.len()].copy_from_slice(log);
+        }
+        let attempt = |folder: &Path| -> io::Result<(Self, Mapping)> {
+            let path = folder.join(id).with_extension(EXTENSION);
+            let mut tail = Self { descriptor: Descriptor::create(path.clone())?, path };
+            let file = tail.descriptor.file()?;
+            if !suits_mappings(file) {
+                return Err(io::ErrorKind::Unsupported.into());
+            }
+            // The header's mapping keeps this lock until the image is gone.
+            rustix::fs::flock(file, FlockOperation::LockShared)?;
+            let mapping = tail.map(0, header.len())?;
+            tail.descriptor.file()?.write_all_at(&header, 0)?;
+            Ok((tail, mapping))
+        };
+        let usual = ROOTS.into_iter().filter_map(make_own_folder);
+        chosen.map(Path::to_owned).into_iter().chain(usual).find_map(|folder| attempt(&folder).ok())
+    }
+
+    /// Zeroed memory for the chunk at this offset of the log.
+    pub fn map(&mut self, offset: u64, bytes: usize) -> io::Result<Mapping> {
+        check_size_limit(offset + bytes as u64)?;
+        let file = self.descriptor.file()?;
+        reserve_blocks(file, offset, bytes)?;
+        Mapping::shared(file, offset, bytes)
+    }
+
+    /// For a chunk that is in the log, and that nobody will touch again.
+    pub fn release(&mut self, offset: u64, bytes: usize) -> io::Result<()> {
+        crate::writer::punch(self.descriptor.file()?, offset, bytes)
+    }
+}
+
+impl Drop for Tail {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.path);
+    }
+}
+
+/// A new folder for one job's local files. Readers find the tails in it, so a container can be given it.
+pub fn make_job_folder(run: &str) -> Option<PathBuf> {
+    let mut folders = ROOTS.into_iter().filter_map(make_own_folder).map(|own| own.join(run));
+    folders.find(|folder| fs::create_dir(folder).is_ok())
+}
+
+pub(crate) fn own_folder() -> Option<PathBuf> {
+    ROOTS.into_iter().find_map(make_own_folder)
+}
+
+fn folder_of(root: &str, user: u32) -> PathBuf {
+    Path::new(root).join(format!("warplight-local-{user}"))
+}
+
+fn is_private(folder: &Path, user: u32) -> bool {
+    fs::symlink_metadata(folder).is_ok_and(|it| it.is_dir() && it.uid() == user && it.mode() & 0o077 == 0)
+}
+
+/// Programs need their shared memory too, so a root that is nearly full is passed over.
+fn make_own_folder(root: &str) -> Option<PathBuf> {
+    let disk = rustix::fs::statvfs(root).ok()?;
+    if free_bytes(&disk) < default_reserve(&disk) || !suits_mappings(&File::open(root).ok()?) {
+        return None;
+    }
+    let user = rustix::process::geteuid().as_raw();
+    let folder = folder_of(root, user);
+    let _ = DirBuilder::new().mode(0o700).create(&folder);
+    is_private(&folder, user).then_some(folder)
+}
+
+/// The folders that may hold a user's tails.
+fn folders(user: u32) -> Vec<PathBuf> {
+    let mut found = Vec::new();
+    for own in ROOTS.map(|root| folder_of(root, user)).into_iter().filter(|own| is_private(own, user)) {
+        let entries = fs::read_dir(&own).into_iter().flatten().flatten();
+        found.extend(entries.filter(|it| it.file_type().is_ok_and(|it| it.is_dir())).map(|it| it.path()));
+        found.push(own);
+    }
+    found
+}
+
+/// Completes the log at `path`, if its writer has ended on this host and left a tail.
+pub fn bring_home(path: &Path) {
+    let Ok(log) = LogReader::open(path) else { return };
+    let identity = log.preamble().identity;
+    if log.preamble().mapped == 1 || log.is_excerpt() || identity.liveness() == Liveness::OtherHost {
+        return;
+    }
+    let mut users = vec![rustix::process::geteuid().as_raw()];
+    users.extend(fs::metadata(path).map(|it| it.uid()));
+    users.dedup();
+    for folder in users.into_iter().flat_map(folders) {
+        let place = folder.join(identity.id()).with_extension(EXTENSION);
+        if let Some(tail) = open_if_ended(&place)
+            && tail.preamble().as_bytes() == log.preamble().as_bytes()
+            && copy(&tail, path).is_ok()
+        {
+            let _ = fs::remove_file(place);
+        }
+    }
+}
+
+/// Does so for every tail in this user's own folders. It is for a host with no launcher.
+pub fn bring_all_home() {
+    let user = rustix::process::geteuid().as_raw();
+    // A job's folder is left out: a container chooses the paths in its tails.
+    for own in ROOTS.map(|root| folder_of(root, user)).into_iter().filter(|own| is_private(own, user)) {
+        for place in fs::read_dir(own).into_iter().flatten().flatten().map(|entry| entry.path()) {
+            let Some(tail) = open_if_ended(&place) else { continue };
+            let log = tail.header.as_bytes()[LOG_PATH].split(|&byte| byte == 0).next().unwrap_or_default();
+            bring_home(Path::new(OsStr::from_bytes(log)));
+            let age = fs::metadata(&place).and_then(|it| it.modified()).map(|time| time.elapsed());
+            if matches!(age, Ok(Ok(age)) if age > KEPT_UNCLAIMED) {
+                let _ = fs::remove_file(place);
+            }
+        }
+    }
+}
+
+fn open_if_ended(place: &Path) -> Option<LogReader> {
+    if !fs::symlink_metadata(place).ok()?.is_file() {
+        return None;
+    }
+    let mut tail = LogReader::open(place).ok()?;
+    let identity = tail.preamble().identity;
+    // A forked child holds its parent's lock, and an exec keeps its pid.
+    let has_ended = identity.liveness() == Liveness::Ended || tail.is_unlocked();
+    (has_ended && tail.refresh().is_ok()).then_some(tail)
+}
+
+/// Any part of this can be done twice, or stop half way, and leave a sound log.
+fn copy(tail: &LogReader, log: &Path) -> io::Result<()> {
+    // A log that has stopped has counted what it could not write as dropped.
+    if tail.status(Status::StoppedAt) != 0 {
+        return Ok(());
+    }
+    let flags = OFlags::WRONLY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let log = File::from(rustix::fs::open(log, flags, Mode::empty())?);
+    let length = tail.status(Status::Length).min(tail.file.metadata()?.len());
+    check_size_limit(length)?;
+    let mut offset = u64::from(tail.preamble().header_bytes);
+    while let Ok(data) = rustix::fs::seek(&tail.file, SeekFrom::Data(offset))
+        && data < length
+    {
+        offset = data;
+        let mut words = [0_u64; CHUNK_HEAD_WORDS];
+        tail.file.read_exact_at(words.as_mut_bytes(), offset)?;
+        let Some(head) = ChunkHead::decode(&words) else {
+            offset += BLOCK as u64;
+            continue;
+        };
+        let mut chunk = vec![0; head.bytes];
+        tail.file.read_exact_at(&mut chunk, offset)?;
+        let (head_bytes, records) = chunk.split_at(CHUNK_HEAD_WORDS * 8);
+        log.write_all_at(records, offset + head_bytes.len() as u64)?;
+        log.write_all_at(head_bytes, offset)?;
+        offset += head.bytes as u64;
+    }
+    if log.metadata()?.len() < tail.status(Status::Length) {
+        log.set_len(tail.status(Status::Length))?;
+    }
+    let mut header = *tail.header;
+    header[Status::SeenAt.word()] = std::mem::take(&mut header[Status::WrittenUpTo.word()]);
+    header.as_mut_bytes()[LOG_PATH].fill(0);
+    let mut preamble = Preamble { mapped: 1, ..*tail.preamble() };
+    preamble.check = preamble.expected_check();
+    header.as_mut_bytes()[..size_of::<Preamble>()].copy_from_slice(preamble.as_bytes());
+    log.write_all_at(header.as_bytes(), 0)
+}
