@@ -213,6 +213,27 @@ def test_the_privileges_hint_adds_no_cause_even_on_the_errors_own_line():
     assert ids(json.dumps({"log": ERROR_15})) == ids(ERROR_15)
 
 
+@pytest.mark.parametrize(
+    ("driver", "cuda", "own", "earlier"),
+    [
+        ("560.35.03", "12.6", "Systems version 2024.4.2", "Systems version 2024.2.3"),
+        ("565.57.01", "12.7", "Systems version 2024.4.2", "Systems version 2024.2.3"),
+        ("590.44.01", "13.1", "Systems version 2025.5.2", "Systems version 2025.3.2"),
+        ("590.44.01", "13.1", "Compute 2025.4.0", "Compute 2025.3.1"),
+        ("615.10", "13.4", "Systems version 2026.1.1", "Systems version 2025.6.1"),
+        ("700.10", "14.0", "Systems version 2028.1.1", "Systems version 2025.6.1"),
+        ("700.10", "14.0", "Compute 2026.2.0", "Compute 2026.1.0"),
+    ],
+)
+def test_neither_a_toolkit_s_own_tool_nor_the_newest_is_called_too_old(driver, cuda, own, earlier):
+    def verdicts(tool):
+        trouble = UNKNOWN if "Compute" in tool else EMPTY
+        return json.dumps(explained(f"{SMI.format(driver, cuda)}NVIDIA Nsight {tool}\n{trouble}"))
+
+    assert "is older than the driver" in verdicts(earlier)
+    assert "tool-older-than-driver" not in verdicts(own)
+
+
 def test_an_empty_lane_on_a_gb10_blames_the_version_and_not_a_capability():
     first, *rest = explained(SPARK + "SYS_PTRACE: Fail")
     assert "2024.2 predates" in first["evidence"] and "one user credited" in first["evidence"]

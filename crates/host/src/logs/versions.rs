@@ -9,7 +9,7 @@ use super::signs::Sign;
 pub type Release = (u32, u32);
 
 /// A CUDA release, its first Linux driver, and the Nsight Systems and Nsight Compute shipped with it.
-const RELEASES: [(Release, u32, Release, Release); 13] = [
+const RELEASES: [(Release, u32, Release, Release); 14] = [
     ((11, 8), 520, (2022, 4), (2022, 3)),
     ((12, 0), 525, (2022, 5), (2022, 4)),
     ((12, 1), 530, (2023, 1), (2023, 1)),
@@ -17,10 +17,11 @@ const RELEASES: [(Release, u32, Release, Release); 13] = [
     ((12, 3), 545, (2023, 3), (2023, 3)),
     ((12, 4), 550, (2023, 4), (2024, 1)),
     ((12, 5), 555, (2024, 2), (2024, 2)),
-    ((12, 6), 560, (2024, 5), (2024, 3)),
+    ((12, 6), 560, (2024, 4), (2024, 3)),
     ((12, 8), 570, (2024, 6), (2025, 1)),
     ((12, 9), 575, (2025, 1), (2025, 2)),
     ((13, 0), 580, (2025, 3), (2025, 3)),
+    ((13, 1), 590, (2025, 5), (2025, 4)),
     ((13, 2), 595, (2025, 6), (2026, 1)),
     ((13, 3), 610, (2026, 1), (2026, 2)),
 ];
@@ -107,9 +108,10 @@ impl Log {
         if ncu_failed { ncu.or(nsys) } else { nsys.or(ncu) }.or_else(cupti)
     }
 
-    /// The oldest Nsight Systems that is sure to know both the driver and the GPU.
+    /// The oldest Nsight Systems that would not be called too old for the driver or the GPU.
     pub(super) fn needed_nsys(&self) -> Option<Release> {
-        let cuda = self.driver_cuda().max(self.needed_by_gpu(false))?;
+        let of_driver = self.driver_cuda().map(|driver| newest(|row| row.0 <= driver));
+        let cuda = of_driver.max(self.needed_by_gpu(false))?;
         RELEASES.iter().find(|row| row.0 >= cuda).map(|row| row.2)
     }
 
@@ -131,13 +133,15 @@ impl Log {
             found.push((Sign::Dropped, format!("{name} is for CUDA 13, which dropped this GPU ({gpu})")));
         }
         if let Some(driver) = self.driver_cuda() {
+            // A driver may state a release that had no toolkit, such as 12.7, or one past the table's end.
+            let known = newest(|row| row.0 <= driver);
             let compared = match cuda {
                 // An older CUPTI runs on a newer driver, so long as it knows the GPU.
-                _ if cuda < driver && !is_cupti => Some((Sign::OlderThanDriver, "older than")),
+                _ if cuda < known && !is_cupti => Some((Sign::OlderThanDriver, "older than")),
                 _ if cuda.0 > driver.0 && (is_cupti || self.has(Sign::Ncu)) => {
                     Some((Sign::NewerThanDriver, "newer than"))
                 }
-                _ if cuda >= driver => Some((Sign::UpToDate, "as new as")),
+                _ if cuda >= driver || !is_cupti && known > EARLIER => Some((Sign::UpToDate, "as new as")),
                 _ => None,
             };
             let (major, minor) = driver;
