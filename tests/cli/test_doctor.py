@@ -176,16 +176,42 @@ def test_a_volta_is_never_called_too_new_nor_promised_counters(cuda):
     assert visit.ids == ["gpu-unsupported-by-tool"] and "needs Turing or later" in visit.text
 
 
+NEW_DRIVER = f"""{RESTRICTED}
+echo 'NVRM version: NVIDIA UNIX x86_64 Kernel Module  610.43.02  Tue' >/proc/driver/nvidia/version
+printf 'trace-device 4325\\nprofiler-device 4324\\n' >/proc/driver/nvidia-caps/sys-minors
+"""
+NODE = "mkdir -p /dev/nvidia-caps; : >/dev/nvidia-caps/nvidia-cap4324\n"
+CAPABILITIES = (
+    "cd /proc/driver/nvidia; mkdir capabilities; : >capabilities/profiler-device; cd - >&2\n"
+)
+
+
 def test_a_readable_profiler_node_grants_counters_even_in_a_user_namespace(cuda):
-    setup = f"""{RESTRICTED}
-    echo 'NVRM version: NVIDIA UNIX x86_64 Kernel Module  610.43.02  Tue' >/proc/driver/nvidia/version
-    printf 'trace-device 4325\\nprofiler-device 4324\\n' >/proc/driver/nvidia-caps/sys-minors
-    """
-    assert "setfacl" in Visit(cuda, setup=setup).causes[0]["fix"]
-    granted = Visit(
-        cuda, setup=f"{setup}\nmkdir /dev/nvidia-caps; : >/dev/nvidia-caps/nvidia-cap4324"
-    )
+    assert "setfacl" in Visit(cuda, setup=NEW_DRIVER + CAPABILITIES).causes[0]["fix"]
+    granted = Visit(cuda, setup=NEW_DRIVER + CAPABILITIES + NODE)
     assert granted.causes == [] and "can read the profiler's device node" in granted.text
+
+
+def test_where_a_container_hides_the_capabilities_only_a_counter_that_was_read_means_yes(cuda):
+    refused = Visit(cuda, setup=NEW_DRIVER + NODE, profiler_fault="cuptiRangeProfilerEnable:35")
+    (cause,) = refused.causes
+    assert refused.text.splitlines()[1].split()[:2] == ["Counters", "no:"]
+    assert cause["id"] == "grant-not-visible" and "capabilities" in cause["evidence"]
+    assert "CDI" in cause["fix"] and "lease" not in cause["fix"]
+    read = Visit(cuda, setup=NEW_DRIVER + NODE)
+    assert read.causes == [] and "yes: one was read" in read.text
+
+
+def test_counters_that_could_not_be_tried_are_unknown_whatever_the_rules_allow(cuda):
+    Path("untried.json").write_text(json.dumps(Visit(cuda).facts | {"counter_test": None}))
+    answer = warplight("doctor", "--from", "untried.json").stdout.splitlines()[1]
+    assert answer.split()[:2] == ["Counters", "unknown:"] and "no counter was read" in answer
+
+
+def test_as_one_task_of_a_step_it_waits_for_no_other(cuda):
+    step = {"SLURM_STEP_ID": 0, "SLURM_PROCID": 1, "SLURM_NTASKS": 4}
+    visit = Visit(cuda, "--timeout", "9", env=step)
+    assert visit.causes == [] and visit.facts["test"]["fault"] is None
 
 
 def test_wsl_is_blamed_for_a_failure_that_nothing_else_explains(cuda):

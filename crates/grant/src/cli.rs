@@ -29,11 +29,11 @@ For anyone:
 For root:
   lease --user NAME --for TIME --id ID    Grant counters for a time such as 30m or 1h, or renew ID
   release --id ID                         End a lease, and list the processes that keep counters
-  reconcile                               End expired leases and repair the rest; run it from a timer
+  reconcile                               End grants that are over and repair the rest; run it from a timer
 
 For Slurm:
   prolog, epilog                          Grant counters to a job with the policy's constraint
-  task-prolog                             Tell the job whether it got them
+  task-prolog                             Tell the job whether it got them, from a TaskProlog of yours
 
 Options:
   --policy FILE    Root only; the default is /etc/warplight/grant.toml
@@ -141,7 +141,7 @@ impl Line {
             "lease" => {
                 let (id, name) = (self.text("id").try_into()?, self.text("user").try_into()?);
                 let length = self.text("for").try_into()?;
-                leases::grant(&Policy::load(&policy)?, &User::named(&name)?, &id, length)
+                leases::grant(&Policy::load(&policy)?, &User::named(&name)?, &id, length, None)
             }
             "release" => match self.text("id").try_into()? {
                 id if Shelf::Reloads.has(&id) => reload::close(&id, "released by hand"),
@@ -180,5 +180,7 @@ fn reconcile(policy: &Path) -> Result<()> {
         complain("warning", format_args!("{error}; the present leases run their course"));
     }
     let leased = leases::reconcile(policy.as_ref().ok());
-    reload::reconcile(&policy.unwrap_or_default()).and(leased)
+    let policy = policy.unwrap_or_default();
+    let of_jobs = leases::release_ended_jobs(&policy);
+    reload::reconcile(&policy, None).and(leased).and(of_jobs)
 }

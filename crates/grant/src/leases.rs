@@ -12,6 +12,7 @@ use crate::holders;
 use crate::names::LeaseId;
 use crate::node::{self, Node};
 use crate::policy::{Perfmon, Policy};
+use crate::squeue::GrantedJob;
 use crate::store::{Lease, Lock, Shelf};
 use crate::time::{Moment, Seconds};
 
@@ -38,8 +39,14 @@ pub fn route(policy: &Policy) -> Result<Route> {
     }
 }
 
-/// Granting an id again renews it.
-pub fn grant(policy: &Policy, user: &User, id: &LeaseId, length: Seconds) -> Result<()> {
+/// Granting an id again renews it. A job's lease stays the job's when it is renewed by hand.
+pub fn grant(
+    policy: &Policy,
+    user: &User,
+    id: &LeaseId,
+    length: Seconds,
+    job: Option<GrantedJob>,
+) -> Result<()> {
     policy.admit(user)?;
     if length > policy.max_lease {
         refuse!("a lease of {length} is longer than the policy's max_lease, {}", policy.max_lease);
@@ -60,7 +67,8 @@ pub fn grant(policy: &Policy, user: &User, id: &LeaseId, length: Seconds) -> Res
         }
     }
     let until = Moment::now()?.after(length);
-    let lease = Lease { id: id.clone(), user: user.name.clone(), uid: user.uid, until };
+    let job = job.or_else(|| leases.live.iter().find(|it| it.id == *id)?.job.clone());
+    let lease = Lease { id: id.clone(), user: user.name.clone(), uid: user.uid, until, job };
     lease.audit().with("route", route.name()).with("until", &lease.until).require("grant")?;
     lease.save(&lock)?;
     leases.live.push(lease.clone());
@@ -100,13 +108,33 @@ pub fn reconcile(policy: Option<&Policy>) -> Result<()> {
         matches!(verdict, Some(Err(Error::Refused(_))))
     };
     let out: Vec<u32> = Lease::live()?.into_iter().filter(is_out).map(|lease| lease.uid).collect();
+    release_all(|it| out.contains(&it.uid), "no longer in the policy", "who is no longer in the policy")
+}
+
+/// Ends the leases of jobs whose epilog never ran. While Slurm gives no answer, they stay.
+pub fn release_ended_jobs(policy: &Policy) -> Result<()> {
+    let mut ended = Vec::new();
+    for lease in Lease::live()? {
+        if let Some(job) = &lease.job
+            && job.has_ended(policy)?
+        {
+            ended.push(lease);
+        }
+    }
+    if ended.is_empty() {
+        return Ok(());
+    }
+    // A requeued job may have been given a new lease under the same id since Slurm answered.
+    let has_ended = |lease: &Lease| ended.iter().any(|it| it.id == lease.id && it.until == lease.until);
+    release_all(has_ended, "the job has gone", "whose job has gone")
+}
+
+/// The `reason` is for the audit record, and the `clause` says it of the user.
+fn release_all(ends: impl Fn(&Lease) -> bool, reason: &str, clause: &str) -> Result<()> {
     let lock = Lock::take()?;
     let mut leases = Leases::read(&lock)?;
-    for lease in leases.end(|it| out.contains(&it.uid), "release", "no longer in the policy")? {
-        say(format_args!(
-            "released the lease of {} ({}), who is no longer in the policy",
-            lease.user, lease.id
-        ));
+    for lease in leases.end(ends, "release", reason)? {
+        say(format_args!("released the lease of {} ({}), {clause}", lease.user, lease.id));
     }
     leases.apply()?;
     let Leases { live, touched, .. } = leases;

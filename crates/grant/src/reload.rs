@@ -2,28 +2,32 @@
 //! counters open to all. What was running is recorded first, so that it can be restored after a crash.
 #![forbid(unsafe_code)]
 
-use std::fs;
 use std::path::Path;
+use std::time::{Duration, Instant};
+use std::{fs, thread};
 
 use crate::accounts::User;
 use crate::audit::Record;
 use crate::driver::{self, Route};
 use crate::error::{Error, Result, complain, refuse, say};
+use crate::holders;
 use crate::names::LeaseId;
 use crate::policy::Policy;
-use crate::slurm::Job;
-use crate::squeue::SlurmNode;
+use crate::squeue::GrantedJob;
 use crate::store::{Fields, Lock, Shelf};
 use crate::tools::run;
 
 const MODULE: &str = "nvidia";
 const PARAMETER: &str = "NVreg_RestrictProfilingToAdminUsers";
+/// How long to wait for a GPU's holder to let go, as a health check or a dying process soon does.
+const BUSY_TIMEOUT: Duration = Duration::from_secs(20);
+const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
 struct Reload {
     id: LeaseId,
     user: String,
-    job: u32,
-    node: SlurmNode,
+    /// `None` if the record is damaged.
+    job: Option<GrantedJob>,
     /// Those that were running, in the order in which they are stopped.
     services: Vec<String>,
     /// Those that need the module, in the order in which they are unloaded.
@@ -32,7 +36,7 @@ struct Reload {
     settled: bool,
 }
 
-pub fn open(policy: &Policy, user: &User, job: &Job, node: &SlurmNode) -> Result<()> {
+pub fn open(policy: &Policy, user: &User, id: &LeaseId, job: GrantedJob) -> Result<()> {
     let lock = Lock::take()?;
     for earlier in Reload::all()? {
         earlier.restore(&lock, "the next job has begun")?;
@@ -45,11 +49,11 @@ pub fn open(policy: &Policy, user: &User, job: &Job, node: &SlurmNode) -> Result
         refuse!("reloading the module would destroy this node's MIG instances");
     }
     let services = policy.reload_services.iter().map(|service| service.to_string());
+    let number = job.number;
     let mut reload = Reload {
-        id: job.id.clone(),
+        id: id.clone(),
         user: user.name.clone(),
-        job: job.number,
-        node: node.clone(),
+        job: Some(job),
         services: services.filter(|it| run("systemctl", &["is-active", "--quiet", it]).is_ok()).collect(),
         modules: dependants(MODULE),
         settled: false,
@@ -64,7 +68,7 @@ pub fn open(policy: &Policy, user: &User, job: &Job, node: &SlurmNode) -> Result
     }
     reload.settled = true;
     reload.save(&lock)?;
-    say(format_args!("counters are open to every user of this node until job {} ends", job.number));
+    say(format_args!("counters are open to every user of this node until job {number} ends"));
     Ok(())
 }
 
@@ -73,18 +77,79 @@ pub fn close(id: &LeaseId, reason: &str) -> Result<()> {
     Reload::all()?.into_iter().filter(|it| it.id == *id).try_for_each(|it| it.restore(&lock, reason))
 }
 
-/// Restores the module after a crash in mid-change, or a job whose epilog never ran.
-pub fn reconcile(policy: &Policy) -> Result<()> {
+pub fn is_recorded() -> bool {
+    Shelf::Reloads.list().is_ok_and(|records| !records.is_empty())
+}
+
+/// Restores the module after a crash in mid-change, or a job whose epilog never ran. `starting` is the
+/// job whose prolog calls it.
+pub fn reconcile(policy: &Policy, starting: Option<u32>) -> Result<()> {
     if Reload::all()?.is_empty() {
         return Ok(());
     }
     let lock = Lock::take()?;
     for reload in Reload::all()? {
-        if !reload.settled {
-            reload.restore(&lock, "a change was left unfinished")?;
-        } else if reload.node.jobs(policy)?.iter().all(|it| it.job != reload.job) {
-            reload.restore(&lock, "the job has gone")?;
+        let reason = match &reload.job {
+            Some(job) if reload.settled && !job.has_ended(policy)? => continue,
+            Some(_) if reload.settled => "the job has gone",
+            _ => "a change was left unfinished",
+        };
+        // Every prolog tries, and a try unsettles the record. So before the first, no job is running.
+        let is_first_prolog = starting.is_some() && reload.settled;
+        if !is_first_prolog
+            && driver::is_restricted() == Some(false)
+            && let Some(job) = &reload.job
+        {
+            check_no_other_job(policy, job, starting)?;
         }
+        reload.restore(&lock, reason)?;
+    }
+    Ok(())
+}
+
+/// A job that has no GPU open may open one at any moment, and would find the driver gone.
+fn check_no_other_job(policy: &Policy, granted: &GrantedJob, starting: Option<u32>) -> Result<()> {
+    // While Slurm gives no answer, the GPUs' holders alone decide.
+    let jobs = granted.node.jobs(policy).unwrap_or_default();
+    match jobs.iter().find(|it| it.job != granted.number && Some(it.job) != starting) {
+        Some(other) => Err(Error::Failed(format!(
+            "counters are still open to every user: the module cannot be reloaded until job {} ends",
+            other.job
+        ))),
+        None => Ok(()),
+    }
+}
+
+fn is_dcgm(service: &str) -> bool {
+    service.contains("dcgm")
+}
+
+/// Tries until it succeeds or the time is up, and at least twice, since one try can be slow.
+fn retry(attempt: impl Fn() -> Result<()>) -> Result<()> {
+    let began = Instant::now();
+    let mut outcome = attempt();
+    while outcome.is_err() {
+        thread::sleep(RETRY_PAUSE);
+        outcome = attempt();
+        if began.elapsed() > BUSY_TIMEOUT {
+            break;
+        }
+    }
+    outcome
+}
+
+fn reload_module(restricted: bool) -> Result<()> {
+    for module in dependants(MODULE).iter().map(String::as_str).chain([MODULE]) {
+        // Unloading one module also unloads those that nothing else needs.
+        if Path::new("/sys/module").join(module).exists() {
+            run("modprobe", &["-r", module])?;
+        }
+    }
+    run("modprobe", &[MODULE, &format!("{PARAMETER}={}", u8::from(restricted))])?;
+    if driver::is_restricted() != Some(restricted) {
+        return Err(Error::Failed(format!(
+            "the module did not take {PARAMETER}; something else loaded it first"
+        )));
     }
     Ok(())
 }
@@ -115,8 +180,7 @@ impl Reload {
         Self {
             id,
             user: text("user"),
-            job: fields.number("job").unwrap_or(0),
-            node: SlurmNode { name: text("node"), conf: Some(text("conf")).filter(|it| !it.is_empty()) },
+            job: GrantedJob::from_record(fields),
             services: list("services"),
             modules: list("modules"),
             settled: text("settled") == "true",
@@ -124,15 +188,13 @@ impl Reload {
     }
 
     fn save(&self, lock: &Lock) -> Result<()> {
-        let fields = [
+        let mut fields = vec![
             ("user", self.user.clone()),
-            ("job", self.job.to_string()),
-            ("node", self.node.name.clone()),
-            ("conf", self.node.conf.clone().unwrap_or_default()),
             ("services", self.services.join(" ")),
             ("modules", self.modules.join(" ")),
             ("settled", self.settled.to_string()),
         ];
+        fields.extend(self.job.iter().flat_map(GrantedJob::fields));
         Shelf::Reloads.put(lock, &self.id, &fields)
     }
 
@@ -159,28 +221,36 @@ impl Reload {
         // The major number of this module changes from one load to the next.
         let uvm = self.modules.iter().filter(|module| *module == "nvidia_uvm");
         let nodes = uvm.map(|_| run("nvidia-modprobe", &["-u", "-c", "0"]));
-        let services = self.services.iter().rev().filter(|service| restricted || !service.contains("dcgm"));
+        let services = self.services.iter().rev().filter(|service| restricted || !is_dcgm(service));
         let services = services.map(|service| run("systemctl", &["start", service]));
         let failures: Vec<Error> = modules.chain(nodes).chain(services).filter_map(Result::err).collect();
         swapped.and(failures.into_iter().next().map_or(Ok(()), Err))
     }
 
+    /// Stopping Fabric Manager breaks any program that uses a GPU, so that waits until there is none. The
+    /// services before it are stopped first, since a monitor may hold a GPU from a container.
     fn swap(&self, restricted: bool) -> Result<()> {
-        for service in &self.services {
-            run("systemctl", &["stop", service])?;
-        }
-        for module in dependants(MODULE).iter().map(String::as_str).chain([MODULE]) {
-            // Unloading one module also unloads those that nothing else needs.
-            if Path::new("/sys/module").join(module).exists() {
-                run("modprobe", &["-r", module])?;
+        let stop = |services: &[String]| {
+            services.iter().try_for_each(|it| run("systemctl", &["stop", it]).map(drop))
+        };
+        let fabric_manager = self.services.iter().position(|service| service.contains("fabricmanager"));
+        let (before, rest) = self.services.split_at(fabric_manager.unwrap_or(self.services.len()));
+        stop(before)?;
+        self.wait_for_idle_gpus()?;
+        stop(rest)?;
+        retry(|| reload_module(restricted))
+    }
+
+    /// Returns once only the services hold a GPU.
+    fn wait_for_idle_gpus(&self) -> Result<()> {
+        retry(|| {
+            let mut holders = holders::of_gpus().into_iter();
+            match holders.find(|holder| !self.services.iter().any(|service| holder.is_in_service(service))) {
+                Some(holder) => {
+                    Err(Error::Failed(format!("cannot reload the module while {holder} holds a GPU")))
+                }
+                None => Ok(()),
             }
-        }
-        run("modprobe", &[MODULE, &format!("{PARAMETER}={}", u8::from(restricted))])?;
-        if driver::is_restricted() != Some(restricted) {
-            return Err(Error::Failed(format!(
-                "the module did not take {PARAMETER}; something else loaded it first"
-            )));
-        }
-        Ok(())
+        })
     }
 }

@@ -1,5 +1,6 @@
 //! Slurm's hooks. A prolog or an epilog that fails drains its node, so the prolog never fails, and
-//! the epilog only when it cannot take a grant back. A job that asks for nothing takes no lock.
+//! the epilog only when it cannot take a grant back. A job that asks for nothing takes no lock,
+//! unless an earlier job has left the module unrestricted.
 #![forbid(unsafe_code)]
 
 use std::env;
@@ -11,13 +12,13 @@ use crate::driver::{self, Driver, Route};
 use crate::error::{Error, Result, complain, one_line, refuse, say};
 use crate::names::LeaseId;
 use crate::policy::Policy;
-use crate::squeue::{Sharing, SlurmNode};
+use crate::squeue::{GrantedJob, Sharing, SlurmNode};
 use crate::store::{Lease, Lock, Shelf};
 use crate::{leases, reload};
 
-pub struct Job {
-    pub number: u32,
-    pub id: LeaseId,
+struct Job {
+    number: u32,
+    id: LeaseId,
 }
 
 impl Job {
@@ -38,6 +39,13 @@ fn names(constraints: &str, feature: &str) -> bool {
 }
 
 pub fn prolog(policy: &Path) {
+    // Once this job runs, the module can no longer be restored.
+    if reload::is_recorded()
+        && let Ok(job) = Job::from_environment()
+        && let Err(error) = reload::reconcile(&Policy::load(policy).unwrap_or_default(), Some(job.number))
+    {
+        Record::default().with("command", "prolog").with("reason", error).log("failure");
+    }
     let constraints = env::var_os("SLURM_JOB_CONSTRAINTS").unwrap_or_default();
     if constraints.is_empty() {
         return;
@@ -64,17 +72,18 @@ fn grant(policy: &Policy, job: &Job, uid: u32) -> Result<()> {
     let user = User::with_uid(uid)?;
     policy.admit(&user)?;
     let node = SlurmNode { name: variable("SLURMD_NODENAME")?, conf: env::var("SLURM_CONF").ok() };
+    let granted = GrantedJob { number: job.number, node: node.clone() };
     if policy.reload_module && Driver::required()?.route() != Route::Node {
         if sharing(policy, &node, job, uid)? != Sharing::Nobody {
             refuse!("reloading the module opens counters to everyone on the node; submit with --exclusive");
         }
-        return reload::open(policy, &user, job, &node);
+        return reload::open(policy, &user, &job.id, granted);
     }
     leases::route(policy)?;
     if !policy.allow_shared_nodes && sharing(policy, &node, job, uid)? == Sharing::Anyone {
         refuse!("the job can share its node with other users; submit it with --exclusive");
     }
-    leases::grant(policy, &user, &job.id, policy.max_lease)
+    leases::grant(policy, &user, &job.id, policy.max_lease, Some(granted))
 }
 
 /// What the job asked for, or who is on the node in fact, whichever is worse. A job that is
@@ -110,7 +119,8 @@ pub fn epilog() -> Result<()> {
 }
 
 /// Runs as the job's user before each task, and tells the job how the prolog decided. Slurm obeys the
-/// `export` and `print` lines of its output.
+/// `export` and `print` lines of its output. `plan` does not install it: under Pyxis a task prolog runs
+/// inside the container, and a missing one cancels the task.
 pub fn task_prolog() -> Result<()> {
     let job = Job::from_environment()?;
     let refusal = Shelf::Refusals.list()?.into_iter().find(|(id, _)| *id == job.id);

@@ -19,6 +19,19 @@ pub struct SlurmNode {
     pub conf: Option<String>,
 }
 
+/// The job that a grant was made for, with what it takes to ask Slurm about it later.
+#[derive(Clone, Debug)]
+pub struct GrantedJob {
+    pub number: u32,
+    pub node: SlurmNode,
+}
+
+impl GrantedJob {
+    pub fn has_ended(&self, policy: &Policy) -> Result<bool> {
+        Ok(self.node.jobs(policy)?.iter().all(|listed| listed.job != self.number))
+    }
+}
+
 #[derive(Debug, PartialEq, Eq)]
 pub struct Listed {
     pub job: u32,

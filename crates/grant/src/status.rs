@@ -29,7 +29,7 @@ pub fn show() -> Result<()> {
     if leases.is_empty() {
         row("leases", "none".into());
     }
-    for Lease { id, user, uid, until } in &leases {
+    for Lease { id, user, uid, until, .. } in &leases {
         let is_applied = !by_node || acl.as_ref().is_some_and(|acl| acl.admits(*uid));
         let state = match until.left(&now) {
             Some(left) if is_applied => format!("{left} left"),

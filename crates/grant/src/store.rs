@@ -11,6 +11,7 @@ use rustix::fs::Mode;
 use crate::audit::Record;
 use crate::error::{Context, Error, Result, if_present};
 use crate::names::LeaseId;
+use crate::squeue::{GrantedJob, SlurmNode};
 use crate::time::Moment;
 use crate::trust;
 
@@ -121,12 +122,30 @@ fn make(folder: &Path) -> Result<()> {
     trust::folder(folder)
 }
 
+impl GrantedJob {
+    pub fn from_record(fields: &Fields) -> Option<Self> {
+        let conf = fields.get("conf").filter(|it| !it.is_empty()).map(str::to_owned);
+        let node = SlurmNode { name: fields.get("node")?.to_owned(), conf };
+        Some(Self { number: fields.number("job")?, node })
+    }
+
+    pub fn fields(&self) -> [(&'static str, String); 3] {
+        [
+            ("job", self.number.to_string()),
+            ("node", self.node.name.clone()),
+            ("conf", self.node.conf.clone().unwrap_or_default()),
+        ]
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Lease {
     pub id: LeaseId,
     pub user: String,
     pub uid: u32,
     pub until: Moment,
+    /// Set if the prolog made it.
+    pub job: Option<GrantedJob>,
 }
 
 impl Lease {
@@ -137,7 +156,13 @@ impl Lease {
             uptime_ms: fields.number("until_uptime_ms")?,
             boot: fields.get("boot")?.to_owned(),
         };
-        Some(Self { id: id.clone(), user: fields.get("user")?.to_owned(), uid: fields.number("uid")?, until })
+        Some(Self {
+            id: id.clone(),
+            user: fields.get("user")?.to_owned(),
+            uid: fields.number("uid")?,
+            until,
+            job: GrantedJob::from_record(fields),
+        })
     }
 
     /// Every readable record, whether or not it has expired.
@@ -151,13 +176,14 @@ impl Lease {
     }
 
     pub fn save(&self, lock: &Lock) -> Result<()> {
-        let fields = [
+        let mut fields = vec![
             ("user", self.user.clone()),
             ("uid", self.uid.to_string()),
             ("until_unix_ms", self.until.unix_ms.to_string()),
             ("until_uptime_ms", self.until.uptime_ms.to_string()),
             ("boot", self.until.boot.clone()),
         ];
+        fields.extend(self.job.iter().flat_map(GrantedJob::fields));
         Shelf::Leases.put(lock, &self.id, &fields)
     }
 

@@ -31,6 +31,7 @@ tags! {
     OldDriver: "a driver before 565, Linux before 5.8, or MIG",
     NoLease: "the profiler's node in sight but closed",
     LeaseOfOtherUser: "a lease for another of the container's users",
+    CapabilitiesHidden: "/proc/driver/nvidia/capabilities hidden",
     JobRefused: "a Slurm job that was refused",
     JobUnasked: "a Slurm job that did not ask, where warplight-grant is set up",
     Hidden: "GPUs hidden by a variable",
@@ -147,6 +148,8 @@ narrower! {
         OldDriver => "there is no grant for one user here\n{reload}\nor, for every user of the host, {unrestrict}",
     }
     "grant-not-visible" {
+        CapabilitiesHidden => "the container toolkit hides it in its legacy mode; pass the GPUs in through CDI, with\n\
+                               `--device nvidia.com/gpu=all` in place of `--gpus`, or use `apptainer exec --nv`",
         LeaseOfOtherUser => "run as the user who has the lease: with rootless Podman, add `--userns keep-id` or `--user 0`",
         Apptainer => "with `--contain`, add `-B /dev/nvidia-caps`; without it, bind nothing under /dev, which disables the node\n\
                       `warplight kernels -- apptainer ...` passes the node in by itself",

@@ -15,7 +15,8 @@ use crate::machine::{Runtime, in_user_namespace, runtime};
 const HELPER: &str = "warplight-perfmon";
 const HELPER_FOLDER: &str = "/usr/local/bin";
 const POLICY: &str = "/etc/warplight/grant.toml";
-const LEASES: &str = "/run/warplight-grant/leases";
+const RECORDS: &str = "/run/warplight-grant";
+const CAPABILITY_FILE: &str = "/proc/driver/nvidia/capabilities/profiler-device";
 const NODES: &str = "/dev/nvidia-caps";
 
 /// What happens when this process opens the profiler's node.
@@ -42,6 +43,9 @@ pub enum NodeAccess {
 #[serde(default)]
 pub struct Grants {
     pub node: Option<NodeAccess>,
+    /// The driver's file that names the node is missing, as where NVIDIA's container toolkit in its
+    /// legacy mode covers `/proc/driver/nvidia`.
+    pub capability_file_hidden: bool,
     /// `warplight-perfmon` says that it would run a command for this user.
     pub helper: bool,
     /// This host has a policy for `warplight-grant`.
@@ -55,13 +59,15 @@ pub struct Grants {
 
 impl Grants {
     pub fn gather() -> Self {
+        let node = node_path().map(|path| access(&path));
         Self {
-            node: node_path().map(|path| access(&path)),
+            node,
+            capability_file_hidden: node.is_some() && !Path::new(CAPABILITY_FILE).exists(),
             helper: usable_helper().is_some(),
             policy: Path::new(POLICY).exists(),
             leased: is_leased(),
             slurm_job: env::var_os("SLURM_JOB_ID").is_some(),
-            job_granted: env::var_os("WARPLIGHT_GRANT").map(|answer| answer == "granted"),
+            job_granted: job_granted(),
         }
     }
 }
@@ -87,9 +93,28 @@ pub fn usable_helper() -> Option<PathBuf> {
     check.status().ok()?.success().then_some(helper)
 }
 
+/// From the prolog's records, or from what a site's own task prolog passed into a container.
+fn job_granted() -> Option<bool> {
+    if let Some(answer) = env::var_os("WARPLIGHT_GRANT") {
+        return Some(answer == "granted");
+    }
+    let job: u32 = env::var("SLURM_JOB_ID").ok()?.parse().ok()?;
+    let has = |folder: &str| Path::new(RECORDS).join(folder).join(format!("slurm-{job}")).exists();
+    if has("leases") {
+        return Some(true);
+    }
+    if has("refusals") {
+        return Some(false);
+    }
+    has("reloads").then_some(true)
+}
+
 fn is_leased() -> Option<bool> {
     let line = format!("uid={}", uid_on_host()?);
-    let mut records = fs::read_dir(LEASES).ok()?.flatten().flat_map(|it| fs::read_to_string(it.path()));
+    let mut records = fs::read_dir(Path::new(RECORDS).join("leases"))
+        .ok()?
+        .flatten()
+        .flat_map(|it| fs::read_to_string(it.path()));
     Some(records.any(|record| record.lines().any(|it| it == line)))
 }
 

@@ -196,6 +196,8 @@ impl Examiner {
         // A percent sign in an output name would start a pattern.
         command.args(words).arg("--output").arg(folder.join(REPORT).to_string_lossy().replace('%', "%%"));
         command.envs(named.map(|path| ("WARPLIGHT_CUPTI", path)));
+        // Under `srun`, each task examines its own node and waits for no other.
+        command.env("WARPLIGHT_JOB", "none");
         command.arg("--").arg(&self.program);
         command
     }

@@ -189,7 +189,6 @@ impl Plan {
         let hooks = [
             ("prolog", format!("{} prolog\nexit 0", self.command())),
             ("epilog", format!("exec {GRANT} epilog")),
-            ("task-prolog", format!("{GRANT} task-prolog\nexit 0")),
         ];
         for (name, body) in hooks {
             let text = format!("#!/bin/sh\n[ -x {GRANT} ] || exit 0\n{body}\n");

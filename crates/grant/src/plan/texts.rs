@@ -90,10 +90,10 @@ Add these to slurm.conf, or call the hooks from the scripts that it already name
 
   Prolog=HOOKS/slurm-prolog
   Epilog=HOOKS/slurm-epilog
-  TaskProlog=HOOKS/slurm-task-prolog
   PrologFlags=Alloc
 
 Every node that reads those lines needs the hooks. Add FEATURE to the Features of each GPU node, and
-restart slurmctld and slurmd. A permitted user then runs:
+restart slurmctld and slurmd. If slurm.conf has a TaskProlog line that names HOOKS, take it out: it
+stops every job that runs in a Pyxis container. A permitted user then runs:
 
   srun --exclusive -C FEATURE CMD";

@@ -11,6 +11,7 @@ use crate::causes::Cause;
 const CUPTI_12_6: u32 = 24;
 const BY_HELPER: &str =
     "through `warplight-perfmon`, which `warplight kernels` uses by itself; put it before any other program";
+const NODE_UNNAMED: &str = "this user can read the profiler's device node, but /proc/driver/nvidia/capabilities, which names it, is hidden";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Passed {
@@ -53,7 +54,12 @@ impl CounterTest {
 impl Machine {
     pub fn counters(&self) -> Verdict {
         let expected = self.counters_by_rules();
-        let Some(test) = &self.counter_test else { return expected };
+        let Some(test) = &self.counter_test else {
+            return match expected.answer {
+                Some(true) => Verdict::new(None, format!("{}, but no counter was read", expected.why)),
+                _ => expected,
+            };
+        };
         let refusal = test.refusal().map(|(id, _)| id);
         match refusal {
             None if expected.answer == Some(true) => {
@@ -100,6 +106,10 @@ impl Machine {
         Some(grant_for(release, !old_kernel && self.any_gpu(|gpu| gpu.mig) != Some(true)))
     }
 
+    fn has_node_grant(&self) -> bool {
+        self.grant() == Some(Tag::NodeDriver) && self.module.profiler_node_readable == Some(true)
+    }
+
     /// The newest copy that `kernels` could choose, if none of them can read counters.
     fn copy_too_old(&self) -> Option<&CuptiCopy> {
         let any_named = self.cupti.iter().any(|copy| copy.named);
@@ -128,7 +138,7 @@ impl Machine {
         if self.module.admin_only == Some(false) {
             return open("the driver allows every user (RmProfilingAdminOnly: 0)");
         }
-        if grant == Some(Tag::NodeDriver) && self.module.profiler_node_readable == Some(true) {
+        if self.has_node_grant() && !self.module.grants.capability_file_hidden {
             return open("this user can read the profiler's device node");
         }
         let (Some(sets), Some(in_namespace)) = (&self.system.capabilities, self.system.user_namespace) else {
@@ -142,6 +152,9 @@ impl Machine {
         }
         if self.module.grants.helper && counts(&&"perfmon".to_owned()) {
             return open(BY_HELPER);
+        }
+        if self.has_node_grant() {
+            return unknown(NODE_UNNAMED);
         }
         if let Some(why) = self.hidden_grant() {
             return (Verdict::new(Some(false), why), Some("grant-not-visible"));
@@ -172,7 +185,7 @@ impl Machine {
 
     /// The grant that a launcher has to pass on for its command to use it.
     pub fn grant_to_pass_on(&self) -> Option<Passed> {
-        if self.grant() == Some(Tag::NodeDriver) && self.module.profiler_node_readable == Some(true) {
+        if self.has_node_grant() {
             return (self.module.admin_only != Some(false)).then_some(Passed::Node);
         }
         (self.permission().0.why == BY_HELPER).then_some(Passed::Helper)
@@ -219,8 +232,18 @@ impl Machine {
         }
         let refusal = self.counter_test.as_ref().and_then(CounterTest::refusal);
         if let Some((id, evidence)) = refusal.filter(|_| self.tracing().answer == Some(true)) {
-            let of_platform = self.platform_cause(&evidence).filter(|_| id == "counters-admin-only");
-            causes.push(of_platform.unwrap_or_else(|| Cause::within(id, evidence, &setting)));
+            let is_denied = id == "counters-admin-only";
+            if is_denied && self.permission().0.why == NODE_UNNAMED {
+                let setting = setting.clone().with([Tag::CapabilitiesHidden]);
+                causes.push(Cause::within(
+                    "grant-not-visible",
+                    format!("{evidence}; {NODE_UNNAMED}"),
+                    &setting,
+                ));
+            } else {
+                let of_platform = self.platform_cause(&evidence).filter(|_| is_denied);
+                causes.push(of_platform.unwrap_or_else(|| Cause::within(id, evidence, &setting)));
+            }
         }
         if let Some(lock) = self.system.locks.iter().find(|lock| !lock.writable || lock.held == Some(true)) {
             let state = if lock.writable { "is held by a process" } else { "cannot be written by this user" };
