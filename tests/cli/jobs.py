@@ -21,6 +21,26 @@ def open_mpi(rank, size, job=1):
     return world | {"OMPI_COMM_WORLD_RANK": rank, "PMIX_RANK": rank}
 
 
+def flux(rank, size, job=1):
+    """Inside the Slurm step of its brokers."""
+    own = {"FLUX_JOB_ID": f"\u0192{job}", "FLUX_TASK_RANK": rank, "FLUX_JOB_SIZE": size}
+    return slurm(0, 2) | own
+
+
+def pals(rank, size, job=1):
+    return {"PALS_APID": f"5d3c-{job}", "PALS_RANKID": rank, "PALS_LOCAL_SIZE": 1}
+
+
+def pmix(rank, size, job=1):
+    return {"PMIX_NAMESPACE": f"prterun-head-{job}@1", "PMIX_RANK": rank}
+
+
+def deepspeed(rank, size, job=1):
+    """Under the one task that `srun` starts on each node."""
+    store = {"MASTER_ADDR": "n0", "MASTER_PORT": 29500, "CROSS_RANK": rank // 2}
+    return slurm(rank // 2, size // 2, job) | store | {"RANK": rank, "WORLD_SIZE": size}
+
+
 def torchrun(rank, size, job=1):
     """With its defaults on several nodes, where nothing tells one job from the next."""
     store = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": 29500, "TORCHELASTIC_RUN_ID": "none"}

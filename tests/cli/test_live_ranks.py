@@ -76,8 +76,9 @@ def test_ranks_that_end_inside_a_window_give_one_report_and_one_summary(rank):
 def test_another_job_or_a_second_of_one_rank_is_another_session(rank):
     rank(0, "launch", *NAMES[0])
     for other in (slurm(0, 3), slurm(1, 3, job=2)):
-        refused = warplight("launch", *NAMES[0], "true", env=other, status=125)
-        assert "is running already" in refused.stderr
+        renamed = warplight("launch", *NAMES[0], "true", env=other).stderr
+        assert "is running already" in renamed and "start --session true-" in renamed
+    assert "is running already" in warplight("launch", *NAMES[0], "true", status=125).stderr
     rank(0, "launch")
     rank(1, "launch", job=2)
     assert [it["ranks"] for it in sessions()] == [[0], [0], [1]]

@@ -9,10 +9,14 @@ from pathlib import Path
 import pytest
 from harness import WARPLIGHT, Report, profile, run, start, stats, wait_until, warplight
 from jobs import (
+    deepspeed,
     finish,
+    flux,
     kernels,
     launch,
     open_mpi,
+    pals,
+    pmix,
     release,
     run_job,
     slurm,
@@ -33,7 +37,7 @@ def contents(folder="run.warplight"):
     return {path: path.is_file() and path.read_bytes() for path in Path(folder).rglob("*")}
 
 
-@LAUNCHERS
+@pytest.mark.parametrize("of", [slurm, open_mpi, torchrun, deepspeed, flux, pals, pmix])
 def test_ranks_join_one_report_and_one_of_them_summarises_it(cuda, of):
     _, said = run_job(cuda, 4, "-o", "run", "-s", "cpu", of=of, host=two_hosts)
     report = Report()
@@ -63,13 +67,109 @@ def test_a_rank_that_finishes_converts_its_own_log_and_leaves_the_others_running
     assert SUMMARY in release(slow)[1] and Report().counts("kernels") == kernels([0, 1])
 
 
-@LAUNCHERS
-def test_another_job_is_refused_and_changes_nothing(cuda, of):
+@pytest.mark.parametrize(
+    ("of", "other"), [(slurm, "run.2"), (open_mpi, "run.2"), (torchrun, "run.restart1")]
+)
+def test_another_job_records_under_another_name_where_a_single_command_is_refused(cuda, of, other):
     run_job(cuda, 2, "-o", "run", of=of)
     before = contents()
-    _, said = run_job(cuda, 2, "-o", "run", of=of, job=2, statuses=[125, 125])
-    assert said.count("-f true") == 2 and contents() == before
+    _, said = run_job(cuda, 6, "-o", "run", of=of, job=2)
+    assert said.count("warning") == 1 and f"recording to {other}.warplight instead" in said
+    assert said.count("-f true") == 1 and said.count(SUMMARY) == 1
+    assert Report(other).counts("kernels") == kernels(range(6)) and contents() == before
     assert "-f true" in profile("true", status=125).stderr
+
+
+def test_force_replaces_no_report_but_the_one_that_it_names(cuda):
+    cuda.profile("kernel,mine,1,1", name="run.2")
+    running = start_job(cuda, 2, "-o", "run")
+    run_job(cuda, 2, "-o", "run", "-f", "true", job=2)
+    release(running)
+    assert Report("run.2").counts("kernels") == {"mine": 1}
+    assert Report("run.3").counts("kernels") == kernels(range(2))
+
+
+def test_a_late_rank_follows_its_job_though_the_name_has_become_free_to_replace(cuda):
+    running = start_job(cuda, 2, "-o", "run")
+    early = start_job(cuda, 2, "-o", "run", "-f", "true", job=2, ranks=[0])
+    release(running)
+    release(early + start_job(cuda, 2, "-o", "run", "-f", "true", job=2, ranks=[1]), job=2)
+    for name in ("run", "run.2"):
+        assert Report(name).counts("kernels") == kernels(range(2))
+
+
+def test_ranks_whose_own_names_are_taken_or_the_same_all_record(cuda):
+    def stale(rank, size, job):
+        return slurm(rank, size, job) | {"RANK": 0}
+
+    run_job(cuda, 3, "-o", "run.%q{RANK}", of=stale)
+    found = [Report(name).process["rank"] for name in ("run.0", "run.0.2", "run.0.3")]
+    assert sorted(found) == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "name", "reason"),
+    [
+        ("absent/run", "run", "create its folder first"),
+        ("/proc/run", "run", "cannot write"),
+        ("run.%q{UNSET}", "report1", "UNSET, which is not set"),
+    ],
+)
+def test_a_job_whose_name_cannot_be_used_records_in_the_current_folder(cuda, pattern, name, reason):
+    _, said = run_job(cuda, 3, "-o", pattern)
+    assert said.count("warning") == 1 and reason in said
+    assert Report(name).counts("kernels") == kernels(range(3))
+
+
+def test_a_rank_with_nowhere_to_write_runs_as_it_would_without_warplight():
+    script = "echo $A; grep ^Sig[BI] /proc/$$/status; read -r c </proc/$$/task/$$/children; echo $c"
+    words = ["sh", "-c", f"{script}; exit 7"]
+    bare = run(*words, env={"A": "b"}, cwd="/proc", status=7)
+    done = profile("-e", "A=b", *words, env=slurm(1, 2), cwd="/proc", status=7)
+    assert done.stdout == bare.stdout and "rank 1 runs unrecorded" in done.stderr
+    required = profile("--require", "cuda", *words, env=slurm(1, 2), cwd="/proc", status=125)
+    assert required.stdout == ""
+
+
+def test_an_export_that_is_in_the_way_stops_no_job(cuda):
+    Path("run.sqlite").write_text("mine")
+    _, said = run_job(cuda, 2, "-o", "run", "--export", "sqlite")
+    assert said.count("ignoring --export") == 1 and Path("run.sqlite").read_text() == "mine"
+    assert Report().counts("kernels") == kernels(range(2))
+
+
+def test_a_log_file_that_cannot_be_written_stops_no_job():
+    words = ["kernels", "--ranks", "0", "--log-file", "absent/out", "touch", "ran"]
+    assert "cannot write absent/out" in warplight(*words, status=125).stderr
+    assert not Path("ran").exists()
+    assert "using standard output instead" in warplight(*words, env=slurm(0, 2)).stderr
+    assert Path("ran").exists()
+
+
+def test_a_stale_rank_hides_neither_the_task_s_nor_that_of_a_worker_inside_it(cuda):
+    stale = {"RANK": 0, "WORLD_SIZE": 4, "MASTER_ADDR": "n0"}
+    script = f"{cuda.workload} mark,task; GROUP_RANK=0 RANK=0 {cuda.workload} mark,worker"
+    report = profile("sh", "-c", script, env=cuda.env() | slurm(1, None) | stale)
+    assert [it["rank"] for it in report.processes] == [1, 0]
+    # The batch script's own launcher, around `srun`.
+    script = f"for rank in 0 1; do SLURM_PROCID=$rank {cuda.workload} mark,task; done"
+    report = profile(
+        "sh", "-c", script, env=cuda.env() | {"RANK": 0, "SLURM_PROCID": 0}, name="out"
+    )
+    assert [it["rank"] for it in report.processes] == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("command", "expected"),
+    [
+        ("echo -u train.py fit", "-u train.py --local_rank=1 fit"),
+        ("echo python3 -m train fit", "python3 -m train --local_rank=1 fit"),
+        ("echo -m 5 fit", "-m 5 fit --local_rank=1"),
+    ],
+)
+def test_deepspeed_s_local_rank_is_passed_on_to_the_program(command, expected):
+    done = warplight("--local_rank=1", "profile", "-o", "run", *command.split())
+    assert done.stdout == f"{expected}\n"
 
 
 @LAUNCHERS
@@ -104,10 +204,10 @@ def test_force_never_takes_a_report_from_a_running_job(cuda, own_kernel):
     # As on a file system whose locks stay on their own host.
     Path("run.warplight/WARPLIGHT").unlink()
     Path("run.warplight/WARPLIGHT").touch()
-    for intruder in (slurm(0, 2, job=2), slurm(1, 2), {}):
-        assert (
-            "still being recorded" in profile("-f", "true", "true", env=intruder, status=125).stderr
-        )
+    for intruder in (slurm(0, None, job=2), slurm(1, 2), {}):
+        words = ["-f", "true", "--ranks", "1", "true"]
+        done = profile(*words, env=intruder, status=0 if intruder else 125)
+        assert "still being recorded" in done.stderr
     release(running)
     assert Report().counts("kernels") == kernels(range(2))
 
@@ -270,14 +370,34 @@ def test_a_rank_that_cannot_start_takes_nothing_from_the_others(cuda):
     assert Report().counts("kernels") == kernels([0])
 
 
-def test_workers_that_torchrun_restarts_keep_the_failed_attempt(cuda):
-    def again(rank, size, job):
-        return torchrun(rank, size, job) | {"TORCHELASTIC_RESTART_COUNT": 1}
+@pytest.mark.parametrize("force", ["false", "true"])
+@pytest.mark.parametrize("new_port", [False, True])
+def test_each_attempt_of_torchrun_has_a_report_whichever_agents_count_it(cuda, force, new_port):
+    names = ["run", "run.restart1", "run.restart2", "run.restart3"]
+    for attempt, counts in enumerate([(0, 0), (0, 1), (1, 1), (1, 1)]):
 
-    run_job(cuda, 2, "-o", "run", of=torchrun)
-    run_job(cuda, 2, "-o", "run", of=again)
-    for name in ("run", "run.restart1"):
-        assert Report(name).counts("kernels") == kernels(range(2))
+        def of(rank, size, job, attempt=attempt, counts=counts):
+            port = {"MASTER_PORT": 29500 + attempt * new_port}
+            return torchrun(rank, size, job) | port | {"TORCHELASTIC_RESTART_COUNT": counts[rank]}
+
+        assert "warning" not in run_job(cuda, 2, "-o", "run", "-f", force, of=of)[1]
+    assert sorted(path.stem for path in Path().glob("*.warplight")) == names
+    assert all(Report(name).counts("kernels") == kernels(range(2)) for name in names)
+
+
+def test_a_rank_that_missed_an_attempt_joins_the_present_one(cuda):
+    run_job(cuda, 2, "-o", "run", "--ranks", "0", of=torchrun, ranks=[0])
+    early = start_job(cuda, 2, "-o", "run", of=torchrun, ranks=[0])
+    release(early + start_job(cuda, 2, "-o", "run", of=torchrun, ranks=[1]))
+    assert Report("run.restart1").counts("kernels") == kernels(range(2))
+
+
+@pytest.mark.parametrize("count", ["SLURM_RESTART_COUNT", "TORCHELASTIC_RESTART_COUNT"])
+def test_a_single_command_that_is_restarted_keeps_its_earlier_attempts(cuda, count):
+    for attempt in (0, 2):
+        cuda.profile(f"kernel,k{attempt},1,1", "-f", "true", env={count: attempt})
+    assert Report().counts("kernels") == {"k0": 1}
+    assert Report("run.restart2").counts("kernels") == {"k2": 1}
 
 
 def test_a_job_can_be_named_where_its_launcher_does_not(cuda):
@@ -293,10 +413,9 @@ def test_a_job_can_be_named_where_its_launcher_does_not(cuda):
 def test_a_job_never_replaces_what_is_not_a_report(path):
     Path(path).parent.mkdir(exist_ok=True)
     Path(path).write_text("mine")
-    assert "never replaced" in profile("-f", "true", "true", env=slurm(0, 2), status=125).stderr
-    assert Path(path).read_text() == "mine" and len(list(Path().rglob("*"))) == len(
-        Path(path).parts
-    )
+    assert "never replaced" in profile("-f", "true", "true", env=slurm(0, None)).stderr
+    assert Path(path).read_text() == "mine" and Report("run.2").folder.is_dir()
+    assert len(list(Path().glob("run.warplight/*"))) == len(Path(path).parts) - 1
 
 
 def test_a_rank_that_is_left_out_of_reports_by_rank_says_nothing(cuda):

@@ -113,8 +113,9 @@ impl Command {
 fn main() -> ExitCode {
     wheel::offer_cupti();
     let parser = live::refuse_misplaced(remote::augment(Cli::command()));
-    let parsed =
-        parser.clone().try_get_matches().and_then(|given| Ok((Cli::from_arg_matches(&given)?, given)));
+    let words = profile::pass_on_local_rank(std::env::args_os().collect());
+    let parsed = parser.clone().try_get_matches_from(&words);
+    let parsed = parsed.and_then(|given| Ok((Cli::from_arg_matches(&given)?, given)));
     let command = match parsed {
         Ok((cli, given)) => match remote::intercept(&parser, &given) {
             Some(status) => return status,
@@ -124,8 +125,7 @@ fn main() -> ExitCode {
             let _ = error.print();
             // A command that passes on its program's exit status must not mimic one of its own.
             let wrappers = ["profile", "launch", "kernels", "queue"];
-            let wraps_a_program =
-                std::env::args_os().nth(1).is_some_and(|word| wrappers.iter().any(|it| word == *it));
+            let wraps_a_program = words.get(1).is_some_and(|word| wrappers.iter().any(|it| word == it));
             return if wraps_a_program && error.use_stderr() {
                 profile::OWN_FAILURE
             } else {

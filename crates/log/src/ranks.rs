@@ -6,14 +6,44 @@ use std::{env, fmt};
 
 /// The ranks that are to record. Without it, every process does.
 pub const CHOSEN_VARIABLE: &str = "WARPLIGHT_RANKS";
-/// The rank of a process's launcher, for a container that is given none of the job's own variables.
+/// The rank of a process's launcher. It counts unless something between the two has set another.
 pub const INHERITED_VARIABLE: &str = "WARPLIGHT_RANK";
+/// The ranks that the launcher itself was given, as `RANK=0,SLURM_PROCID=3`. Some may be stale, such as
+/// a `RANK` that a batch script exported to all its tasks.
+pub const OUTER_VARIABLE: &str = "WARPLIGHT_OUTER_RANKS";
 /// Launchers' names for a process's rank. The innermost launcher comes first.
-const RANK_VARIABLES: [&str; 6] =
-    ["RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID", INHERITED_VARIABLE];
+const RANK_VARIABLES: [&str; 7] = [
+    "RANK",
+    "OMPI_COMM_WORLD_RANK",
+    "PMIX_RANK",
+    "PMI_RANK",
+    "FLUX_TASK_RANK",
+    "PALS_RANKID",
+    "SLURM_PROCID",
+];
+/// `torchrun` and DeepSpeed set these with `RANK`, which is then new even if it equals a stale one.
+const NODE_VARIABLES: [&str; 2] = ["GROUP_RANK", "CROSS_RANK"];
+
+fn number(name: &str) -> Option<u32> {
+    env::var(name).ok()?.parse().ok()
+}
+
+fn assignment(name: &str) -> Option<String> {
+    Some(format!("{name}={}", number(name)?))
+}
+
+/// The value of [`OUTER_VARIABLE`] for this process's descendants.
+pub fn outer() -> Option<String> {
+    let set: Vec<String> = RANK_VARIABLES.into_iter().chain(NODE_VARIABLES).filter_map(assignment).collect();
+    (!set.is_empty()).then(|| set.join(","))
+}
 
 pub fn of_this_process() -> Option<u32> {
-    RANK_VARIABLES.iter().find_map(|name| env::var(name).ok()?.parse().ok())
+    let outer = env::var(OUTER_VARIABLE).unwrap_or_default();
+    let is_new = |name: &&str| assignment(name).is_some_and(|own| outer.split(',').all(|it| it != own));
+    let of_worker = NODE_VARIABLES.iter().any(is_new).then_some("RANK");
+    let new = of_worker.into_iter().chain(RANK_VARIABLES.into_iter().filter(is_new));
+    new.chain([INHERITED_VARIABLE]).chain(RANK_VARIABLES).find_map(number)
 }
 
 /// Whether this process is to record. Once ranks are chosen, one that has no rank is not.

@@ -4,6 +4,7 @@
 //! ranks/JOB/job.json     what the job is
 //! ranks/JOB/7/           rank 7's seat: made when it joins, and holding its raw/ and runs/ while it records
 //! ranks/JOB/7.done       empty: its launcher has converted its logs
+//! ranks/JOB/agent-ID-N   empty: the workers of one torchrun joined, after N restarts by its count
 //! ```
 //!
 //! Making a seat's folder succeeds only if the report is that job's and the rank is not yet taken. So

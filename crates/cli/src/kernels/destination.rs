@@ -8,6 +8,7 @@ use anyhow::Result;
 use super::Args;
 use crate::console;
 use crate::output_file::{OutputFile, Replace};
+use crate::profile::Member;
 
 /// How each page and list begins, as text, CSV and JSON.
 const BEGINNINGS: [&str; 14] = [
@@ -39,7 +40,14 @@ impl Destination {
             Some(path) if path != Path::new("stdout") => path,
             _ => Path::new("/dev/stdout"),
         };
-        OutputFile::check(path, replace(args.force_overwrite)).map(Self)
+        match OutputFile::check(path, replace(args.force_overwrite)) {
+            // Refusing a rank would end its job.
+            Err(error) if !args.command.is_empty() && Member::from_environment(None).is_some() => {
+                console::say(format_args!("warning: using standard output instead: {error:#}"));
+                OutputFile::check(Path::new("/dev/stdout"), Replace::Any).map(Self)
+            }
+            file => file.map(Self),
+        }
     }
 
     /// That of its terminal, if it is one.

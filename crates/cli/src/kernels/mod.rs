@@ -33,7 +33,7 @@ pub struct Showing {
     page: Page,
     style: Style,
     destination: Destination,
-    required: bool,
+    pub required: bool,
 }
 
 /// The launcher's options, all at their defaults but for those given.

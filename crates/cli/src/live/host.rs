@@ -79,9 +79,16 @@ impl Host {
         if host.is_on_demand() && options.output != "report%n" {
             host.about.output = Some(anchored(&options.output)?);
         }
-        match Entry::claim(&host.about, pid) {
+        let mut claimed = Entry::claim(&host.about, pid);
+        // Refusing a rank would end its job.
+        if let (Err(error), Some(_), Some(_)) = (&claimed, name, rank) {
+            console::say(format_args!("warning: ignoring --session-new: {error:#}"));
+            host.about.name.clear();
+            claimed = Entry::claim(&host.about, pid);
+        }
+        match claimed {
             Ok(entry) => host.entry = Some(entry),
-            Err(error) if name.is_some() || host.is_on_demand() => return Err(error),
+            Err(error) if !host.about.name.is_empty() || host.is_on_demand() => return Err(error),
             Err(error) => {
                 console::notice(format_args!("`snapshot` and `now` will need the report's name: {error:#}"))
             }
@@ -124,10 +131,9 @@ impl Host {
     /// Makes the session known, just before its command starts.
     pub fn begin(&mut self, options: &Options, output: &Output, run: &Run) {
         let logs = &output.own;
-        let name =
-            self.fellows().map(|group| group.about().name.clone()).or(options.live.session_new.clone());
+        let name = self.fellows().map_or(&self.about.name, |group| &group.about().name);
         let about = Description {
-            name: name.unwrap_or_else(|| format!("{}-{}", run.command, run.pid)),
+            name: if name.is_empty() { format!("{}-{}", run.command, run.pid) } else { name.clone() },
             logs: logs.into(),
             report: output.path.clone().into(),
             launcher_pid: std::process::id(),

@@ -26,11 +26,11 @@ use warplight_host::causes::Cause;
 use warplight_log::Identity;
 use warplight_report::{Process, Report, Run};
 
-pub use self::flags::Flags;
+pub use self::flags::{Flags, mode};
 use self::group::Group;
 pub use self::host::Host;
 pub use self::misplaced::refuse_misplaced;
-pub use self::save::shown;
+pub use self::save::{literal, shown};
 use crate::profile;
 
 /// `warplight launch`, which is `profile --start-later`.

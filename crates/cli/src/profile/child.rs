@@ -85,6 +85,11 @@ fn become_program(mut orders: PipeReader, signals: Signals) -> Option<io::Error>
             (name, None) => command.env_remove(name),
         };
     }
+    Some(exec(command, signals))
+}
+
+/// Replaces this process with the command, whose signals are as the launcher found them.
+pub fn exec(mut command: Command, signals: Signals) -> io::Error {
     // SAFETY: `exec` does not fork, so the closure runs in an ordinary process.
     unsafe {
         command.pre_exec(move || {
@@ -92,5 +97,5 @@ fn become_program(mut orders: PipeReader, signals: Signals) -> Option<io::Error>
             Ok(())
         })
     };
-    Some(command.exec())
+    command.exec()
 }

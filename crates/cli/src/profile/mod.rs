@@ -38,13 +38,14 @@ use self::family::Family;
 pub use self::forward::Forwarder;
 pub use self::ignored::Ignored;
 pub use self::output::Output;
+pub use self::ranks::{Member, pass_on_local_rank};
 use self::recording::Recording;
 use self::schedule::Schedule;
 use self::signals::Signals;
 pub use self::summary::print as print_summary;
 use self::supervise::{Job, Outcome};
 use crate::container::Container;
-use crate::export::{self, Target};
+use crate::export::Target;
 use crate::{console, diagnosis, input, live, stats};
 
 pub const OWN_FAILURE: u8 = 125;
@@ -64,12 +65,15 @@ pub fn run(options: &Options, command: &[OsString]) -> Result<ExitCode> {
     let child = Suspended::fork(signals).context("cannot start a process")?;
     let forwarder = Forwarder::start(signals, command, Some(child.descriptor()));
     family.witness = forwarder.witness_pid();
-    let mut session = live::Host::open(options, child.pid, member.as_ref().map(|it| (&*it.job.id, it.rank)))?;
-    let mut output = match session.spool() {
-        Some(spool) => Output::claim(spool, child.pid, false)?,
-        None => ranks::claim(member.as_ref(), &options.output, child.pid, options.force_overwrite)?,
+    let (mut session, mut output) = match claim(options, member.as_ref(), child.pid) {
+        Ok(claimed) => claimed,
+        Err(error) => {
+            drop(forwarder);
+            let (member, suspended) = (member.as_ref(), child.pid);
+            return Err(ranks::Unrecorded { member, options, command, signals, suspended }.exec(error));
+        }
     };
-    let exports = match export::plan(&options.export, &output.shown, options.force_overwrite) {
+    let exports = match ranks::plan_exports(member.as_ref(), options, &output.shown) {
         Ok(exports) => exports,
         Err(error) => {
             output.abandon();
@@ -171,8 +175,19 @@ pub fn run(options: &Options, command: &[OsString]) -> Result<ExitCode> {
     })
 }
 
+/// Takes the session's name, if there is one, and the report's. `pid` is the command's.
+fn claim(options: &Options, member: Option<&Member>, pid: u32) -> Result<(live::Host, Output)> {
+    let session = live::Host::open(options, pid, member.map(|it| (&*it.job.id, it.rank)))?;
+    let output = match session.spool() {
+        Some(spool) => Output::claim(spool, pid, false)?,
+        None => ranks::claim(member, options, pid)?,
+    };
+    Ok((session, output))
+}
+
 /// Refuses flags that contradict each other, and says which ones are ignored if it `speaks` for its job.
 fn check(options: &Options, speaks: bool) -> Result<Trigger> {
+    live::mode(options)?;
     for (lane, name) in [(Lane::Cuda, "cuda"), (Lane::Nvtx, "nvtx")] {
         if options.require.contains(&lane) && !options.traces(lane) {
             bail!("`--require {name}` can never be met, because -t leaves {name} out");

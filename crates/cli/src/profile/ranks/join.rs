@@ -4,21 +4,20 @@
 //! that is a folder. It shows the job's seats last, so no rank has data in a report that is yet to be
 //! emptied, and once they show, none has a reason to empty it.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::fs;
 use std::io::{self, ErrorKind};
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
-use anyhow::{Result, bail};
+use anyhow::{Error, Result, anyhow, bail};
 use warplight_log::RAW_FOLDER;
-use warplight_report::folder::{self, EXTENSION, MARKER};
+use warplight_report::folder::{self, MARKER};
 use warplight_report::job::{RANKS, Roll};
 
 use super::pulse::POLL;
-use super::{Member, Seat};
+use super::{Member, Seat, agent};
 use crate::console;
 use crate::profile::output::{self, Output, unwritable};
 use crate::profile::replaced;
@@ -26,58 +25,31 @@ use crate::profile::replaced;
 const GATE: &str = ".claim";
 const STAGED: &str = ".ranks";
 const GATE_PATIENCE: Duration = Duration::from_secs(60);
-/// In an output's name, these give each rank a report of its own.
-const OF_ONE_RANK: [&str; 8] = [
-    "%p",
-    "%q{RANK}",
-    "%q{OMPI_COMM_WORLD_RANK}",
-    "%q{PMIX_RANK}",
-    "%q{PMI_RANK}",
-    "%q{SLURM_PROCID}",
-    "%q{SLURM_TASK_PID}",
-    "%q{MV2_COMM_WORLD_RANK}",
-];
-/// And these give one to each host, or to each of a host's places.
-const OF_SOME_RANKS: [&str; 6] = ["%h", "HOSTNAME}", "NODENAME}", "NODEID}", "LOCALID}", "_RANK}"];
 
-/// Claims a report as [`Output::claim`] does, but shares it with the other ranks that name it.
-pub fn claim(member: Option<&Member>, pattern: &OsStr, pid: u32, overwrite: bool) -> Result<Output> {
-    let has =
-        |parts: &[&str]| parts.iter().any(|it| pattern.to_string_lossy().replace("%%", "").contains(it));
-    let Some(mut member) = member.filter(|_| !has(&OF_ONE_RANK)).cloned() else {
-        return Output::claim(pattern, pid, overwrite);
-    };
-    if has(&OF_SOME_RANKS) {
-        (member.job.size, member.job.chosen_ranks) = (None, None);
-    }
-    let name = |number| output::name(pattern.as_bytes(), pid, number);
-    let numbered = name(1)? != name(2)?;
-    for number in 1.. {
-        let mut shown = name(number)?;
-        // The attempt that failed is worth keeping, and being refused would end the job.
-        if member.restarts > 0 && !numbered {
-            shown.set_extension(format!("restart{}.{EXTENSION}", member.restarts));
-        }
-        let path = std::path::absolute(&shown).map_err(|error| unwritable(&shown, &error))?;
-        if let Some(output) = (Claim { member: &member, shown, path, numbered, overwrite }).join()? {
-            return Ok(output);
-        }
-    }
-    unreachable!("some number is free")
+pub enum Outcome {
+    /// `is_first` if this rank set the report up.
+    Joined { output: Box<Output>, is_first: bool },
+    /// The name is somebody else's, and this says whose.
+    Taken(Error),
+}
+
+/// Takes this rank's seat in the report of that name, and sets the report up if no other rank has.
+pub fn join(member: &Member, shown: &Path, overwrite: bool) -> Result<Outcome> {
+    let path = std::path::absolute(shown).map_err(|error| unwritable(shown, &error))?;
+    Claim { member, shown: shown.to_owned(), path, overwrite }.join()
 }
 
 struct Claim<'a> {
     member: &'a Member,
     shown: PathBuf,
     path: PathBuf,
-    numbered: bool,
     overwrite: bool,
 }
 
 impl Claim<'_> {
-    /// `None` if the name is numbered, and this number is another job's.
-    fn join(&self) -> Result<Option<Output>> {
+    fn join(&self) -> Result<Outcome> {
         let (began, failure) = (Instant::now(), |error| unwritable(&self.shown, &error));
+        let mut is_first = false;
         loop {
             match fs::create_dir(&self.path) {
                 Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(failure(error)),
@@ -86,34 +58,32 @@ impl Claim<'_> {
             // The look comes first: if it saw no gate, then seats that were on their way are there now.
             let look = Look::at(&self.path);
             if let Some(seat) = Seat::take(self.member, &self.path).map_err(failure)? {
-                return Output::seated(self.shown.clone(), self.path.clone(), seat)
-                    .map(Some)
-                    .map_err(failure);
+                let output = Output::seated(self.shown.clone(), self.path.clone(), seat).map_err(failure)?;
+                return Ok(Outcome::Joined { output: Box::new(output), is_first });
+            }
+            if look.gated && began.elapsed() > GATE_PATIENCE {
+                return Ok(Outcome::Taken(anyhow!(
+                    "a warplight began to set up {} and has not finished; if it was killed, run `rmdir {}`",
+                    self.shown.display(),
+                    console::shell_word(&self.shown.join(GATE))
+                )));
             }
             if look.gated {
-                match began.elapsed() > GATE_PATIENCE {
-                    false => thread::sleep(POLL),
-                    true if self.numbered => return Ok(None),
-                    true => bail!(
-                        "a warplight began to set up {} and has not finished; if it was killed, run `rmdir {}`",
-                        self.shown.display(),
-                        console::shell_word(&self.shown.join(GATE))
-                    ),
-                }
+                thread::sleep(POLL);
                 continue;
             }
-            if !look.empty {
-                let refusal =
-                    if self.numbered { Some(Ok(None)) } else { self.check_replaceable().err().map(Err) };
-                match refusal {
-                    Some(_) if Look::at(&self.path) != look => continue,
-                    Some(refusal) => return refusal,
-                    None => {}
+            if !look.empty
+                && let Err(refusal) = self.check_replaceable()
+            {
+                if Look::at(&self.path) != look {
+                    continue;
                 }
+                return Ok(Outcome::Taken(refusal));
             }
             let Some(_gate) = Gate::take(&self.path).map_err(failure)? else { continue };
             if Look::at(&self.path) == (Look { gated: true, ..look }) {
                 self.set_up(look.empty)?;
+                is_first = true;
             }
         }
     }
@@ -210,6 +180,7 @@ pub fn withdraw(seat: Seat, report: &Path) {
         if !is_deserted() || job.erase(&seats).is_err() {
             return;
         }
+        agent::remove_marks(&seats);
         // This fails if a rank has just joined, and otherwise keeps any more from joining.
         if fs::remove_dir(&seats).is_err() {
             let _ = job.write(&seats);

@@ -1,26 +1,37 @@
 //! A launcher that is one rank of a job: under `srun`, `mpirun` or `torchrun`, it shares its report
 //! with the others. It looks after its own processes and converts their logs, as it would alone.
 
+mod agent;
+mod ancestors;
 mod join;
 mod launchers;
+mod local_rank;
+mod naming;
 mod pulse;
 mod seat;
+mod unrecorded;
 mod wall_clock;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
 use warplight_analysis::text::{counted, duration, for_terminal};
 use warplight_analysis::{GpuBusy, gpu_busy};
-use warplight_log::ranks::{self, CHOSEN_VARIABLE, INHERITED_VARIABLE};
+use warplight_log::ranks::{self, CHOSEN_VARIABLE, INHERITED_VARIABLE, OUTER_VARIABLE};
 use warplight_report::job::Roll;
 use warplight_report::{Busy, RankSet, Report, Result, Run};
 
-pub use self::join::{claim, withdraw};
+pub use self::join::withdraw;
 pub use self::launchers::Member;
+use self::launchers::Restarts;
+pub use self::local_rank::pass_on_local_rank;
+pub use self::naming::claim;
 pub use self::pulse::live_rank;
 pub use self::seat::Seat;
-use super::Variables;
-use crate::diagnosis;
+pub use self::unrecorded::Unrecorded;
+use super::{Options, Variables};
+use crate::export::{self, Target};
+use crate::{console, diagnosis};
 
 /// Notes in a launcher's run which rank it is, and which are to record.
 pub fn describe(run: &mut Run, member: Option<&Member>, chosen: Option<&RankSet>) {
@@ -33,9 +44,33 @@ pub fn describe(run: &mut Run, member: Option<&Member>, chosen: Option<&RankSet>
 
 /// Each process goes by its own rank, which need not be its launcher's: `srun warplight torchrun`.
 pub fn variables(run: &Run) -> Variables {
-    let inherited = run.rank.and(ranks::of_this_process()).map(|rank| rank.to_string());
-    let pairs = [(CHOSEN_VARIABLE, run.chosen_ranks.clone()), (INHERITED_VARIABLE, inherited)];
+    let pairs = [
+        (CHOSEN_VARIABLE, run.chosen_ranks.clone()),
+        (INHERITED_VARIABLE, run.rank.map(|rank| rank.to_string())),
+        (OUTER_VARIABLE, ranks::outer()),
+    ];
     pairs.into_iter().filter_map(|(name, value)| Some((name.into(), Some(value?.into())))).collect()
+}
+
+/// Plans the exports. A rank that cannot have them still runs, and the report can be exported later.
+pub fn plan_exports(
+    member: Option<&Member>,
+    options: &Options,
+    report: &Path,
+) -> anyhow::Result<Vec<Target>> {
+    let planned = export::plan(&options.export, report, options.force_overwrite);
+    match planned {
+        Err(error) if member.is_some() || Restarts::from_environment().total() > 0 => {
+            if member.is_none_or(|member| member.rank == 0) {
+                let report = console::shell_word(report);
+                console::say(format_args!(
+                    "warning: ignoring --export, so use `warplight export {report}` afterwards: {error:#}"
+                ));
+            }
+            Ok(Vec::new())
+        }
+        planned => planned,
+    }
 }
 
 /// Whether `--ranks` is why this launcher's processes recorded nothing.

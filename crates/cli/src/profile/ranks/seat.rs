@@ -47,6 +47,9 @@ impl Seat {
             [RAW_FOLDER, RUNS].iter().try_for_each(|name| fs::create_dir(folder.join(name))).map(|()| pulse)
         };
         let pulse = furnish().inspect_err(|_| _ = fs::remove_dir_all(&folder))?;
+        if let Some(agent) = &member.agent {
+            agent.mark(&seats);
+        }
         let late = seats.join(SUMMARISED).exists();
         Ok(Some(Self { member: member.clone(), folder, seats, taken: Instant::now(), late, _pulse: pulse }))
     }
