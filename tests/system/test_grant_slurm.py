@@ -107,7 +107,7 @@ def test_a_site_s_own_task_prolog_can_still_tell_the_job(centre):
 
 
 def test_doctor_knows_from_the_records_that_its_job_was_refused(centre, bed):
-    script = f"{bed.warplight} doctor --json || true"
+    script = f"LD_LIBRARY_PATH={bed.images['cuda']}/usr/lib {bed.warplight} doctor --json"
     assert "says why the job was refused" in centre.srun("-w", "n1", *ASK, script=script)
     assert "--exclusive -C gpucounters" in centre.srun("-w", "n1", script=script)
 

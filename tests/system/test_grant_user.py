@@ -3,12 +3,13 @@
 import json
 import os
 import pwd
+import re
 import shutil
 from types import SimpleNamespace
 
 import pytest
 from granting import ADA, NODE, OTHER, installed_host
-from harness import TOOLS, Cuda
+from harness import TOOLS, Cuda, run
 from testbed import User
 
 host = pytest.fixture(installed_host)
@@ -33,14 +34,20 @@ class Visitor(User):
 
     def doctor(self, *flags, env=None):
         """The causes that `doctor` finds inside Apptainer."""
-        inside = self.apptainer("--bind", f"{self.bed.bin}/warplight:/bin/warplight", *flags)
+        real = self.standins()["STANDIN_REAL_CUPTI"]
+        # The stand-in forwards to the real CUPTI, which needs more of libc than the image has.
+        libc = re.findall(r"\S+/lib(?:rt|util)\.so\.1", run("ldd", real / "libcupti.so.13").stdout)
+        binds = ",".join([f"{self.bed.bin}/warplight:/bin/warplight", f"{real}:/real", *libc])
+        inside = self.apptainer("--bind", binds, "--env", "STANDIN_REAL_CUPTI=/real", *flags)
         env = {"TMPDIR": None} | (env or {})
         done = self.run(*inside, "/bin/warplight", "doctor", "--json", env=env)
         return json.loads(done.stdout)["causes"]
 
     def standins(self):
         folder = shutil.copytree(Cuda().folder, self.home / "standins", dirs_exist_ok=True)
-        real = shutil.copytree(TOOLS / "cuda-13.0/lib", folder / "real")
+        real = folder / "real"
+        if not real.exists():
+            shutil.copytree(TOOLS / "cuda-13.0/lib", real)
         os.chmod(folder, 0o755)
         return {"LD_LIBRARY_PATH": f"{folder}/driver:{folder}/cupti", "STANDIN_REAL_CUPTI": real}
 
@@ -72,6 +79,19 @@ def test_doctor_in_a_container_tells_a_missing_grant_from_a_hidden_one(host, ada
     assert ada.doctor("--fakeroot", "--contain", "-B", "/dev/nvidia-caps") == []
 
 
+def test_doctor_blames_a_container_that_hides_the_capabilities_if_the_counter_is_refused(host, ada):
+    host.lease("a")
+    # All that the container toolkit shows of this folder in its legacy mode.
+    ada.run(
+        "sh", "-c", "mkdir legacy; cp /proc/driver/nvidia/params /proc/driver/nvidia/version legacy"
+    )
+    flags = ["--fakeroot", "-B", "legacy:/proc/driver/nvidia"]
+    refusing = {"STANDIN_PROFILER_FAULT": "cuptiRangeProfilerEnable:35"}
+    (hidden,) = ada.doctor(*flags, env=refusing)
+    assert hidden["id"] == "grant-not-visible" and "legacy mode" in hidden["fix"]
+    assert ada.doctor(*flags) == []
+
+
 def test_doctor_is_certain_wherever_it_can_see_the_lease_records(host, ada):
     flags = ["--fakeroot", "--contain", "-B", "/run/warplight-grant"]
     host.policy(users=(ADA, OTHER))
@@ -94,8 +114,8 @@ def test_doctor_finds_the_helper_for_a_member_only(host, ada):
     assert "no: RmProfilingAdminOnly is 1" in ada.run("warplight", "doctor", env=env).stdout
     host.policy('perfmon = "members"')
     said = ada.run("warplight", "doctor", env=env).stdout
-    assert "yes: through `warplight-perfmon`" in said and "No cause of trouble" in said
-    assert host.site.audit() == []
+    assert "yes: one was read on GPU 0; through `warplight-perfmon`" in said
+    assert "No cause of trouble" in said and host.site.events() == [("grant", None)]
 
 
 def kernels(user, *command, env=None):

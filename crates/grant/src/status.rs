@@ -9,8 +9,11 @@ use crate::store::{Lease, Shelf};
 use crate::time::Moment;
 use crate::{holders, trust};
 
+fn row(label: &str, text: String) {
+    say(format_args!("{label:<10}{text}"));
+}
+
 pub fn show() -> Result<()> {
-    let row = |label: &str, text: String| say(format_args!("{label:<10}{text}"));
     let driver = Driver::loaded();
     let by_node = driver.as_ref().is_some_and(|driver| driver.route() == Route::Node);
     row(
@@ -19,6 +22,14 @@ pub fn show() -> Result<()> {
     );
     if driver::is_restricted() == Some(false) {
         row("counters", "open to every user (RmProfilingAdminOnly is 0)".into());
+    }
+    // These come before the node, whose damage ends the list and may be why a job was refused.
+    for (id, fields) in Shelf::Reloads.list()? {
+        row("reloaded", format!("{id}: for {}, until the job ends", fields.get("user").unwrap_or_default()));
+    }
+    for (id, fields) in Shelf::Refusals.list()? {
+        let user = fields.number("uid").map(User::label).unwrap_or_default();
+        row("refused", format!("{id} of {user}: {}", fields.get("reason").unwrap_or_default()));
     }
     let node = if by_node { Node::find()? } else { None };
     let acl = node.as_ref().map(Node::acl).transpose()?;
@@ -37,13 +48,6 @@ pub fn show() -> Result<()> {
             None => "expired, and ends when `warplight-grant reconcile` runs".into(),
         };
         row("lease", format!("{id}: {user} until {until}, {state}"));
-    }
-    for (id, fields) in Shelf::Reloads.list()? {
-        row("reloaded", format!("{id}: for {}, until the job ends", fields.get("user").unwrap_or_default()));
-    }
-    for (id, fields) in Shelf::Refusals.list()? {
-        let user = fields.number("uid").map(User::label).unwrap_or_default();
-        row("refused", format!("{id} of {user}: {}", fields.get("reason").unwrap_or_default()));
     }
     if let Some((node, acl)) = node.zip(acl).filter(|_| trust::is_root()) {
         let marked = node.marked()?;
