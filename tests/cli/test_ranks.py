@@ -122,10 +122,12 @@ def test_a_job_whose_name_cannot_be_used_records_in_the_current_folder(cuda, pat
 
 
 def test_a_rank_with_nowhere_to_write_runs_as_it_would_without_warplight():
-    script = "echo $A; grep ^Sig[BI] /proc/$$/status; read -r c </proc/$$/task/$$/children; echo $c"
-    words = ["sh", "-c", f"{script}; exit 7"]
-    bare = run(*words, env={"A": "b"}, cwd="/proc", status=7)
-    done = profile("-e", "A=b", *words, env=slurm(1, 2), cwd="/proc", status=7)
+    script = "echo $A; read -r c </proc/$$/task/$$/children; echo $c"
+    words = ["sh", "-c", f"{script}; grep ^Sig[BI] /proc/self/status; exit 7"]
+    no_pipe = ["env", "--ignore-signal=PIPE"]
+    bare = run(*no_pipe, *words, env={"A": "b"}, cwd="/proc", status=7)
+    rank = [*no_pipe, WARPLIGHT, "profile", "-o", "run", "-e", "A=b", *words]
+    done = run(*rank, env=slurm(1, 2), cwd="/proc", status=7)
     assert done.stdout == bare.stdout and "rank 1 runs unrecorded" in done.stderr
     required = profile("--require", "cuda", *words, env=slurm(1, 2), cwd="/proc", status=125)
     assert required.stdout == ""

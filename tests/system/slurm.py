@@ -27,6 +27,7 @@ SlurmUser=root
 AuthInfo=socket={folder}/munge.socket
 StateSaveLocation={folder}/state
 SlurmdSpoolDir={folder}/spool-%n
+TmpFS={folder}/tmp-%n
 SlurmctldPidFile={folder}/slurmctld.pid
 SlurmdPidFile={folder}/slurmd-%n.pid
 ProctrackType=proctrack/linuxproc
@@ -135,6 +136,7 @@ class Cluster:
         self._daemon("slurmctld", *self._enter("head"), "slurmctld", "-D")
         script = f'hostname "$1"\n{self._boot}\nexec slurmd -D -N "$1"'
         for node in NODES:
+            (folder / f"tmp-{node}").mkdir()
             own = ["unshare", "--uts", "--mount", "--fork", "sh", "-ec", script, "sh", node]
             self._daemon(node, *self._enter("head"), "--no-fork", *own)
         self._wait_for(lambda: self.states() == dict.fromkeys(NODES, "idle"))

@@ -74,6 +74,7 @@ class User:
         ours, theirs = pty.openpty()
         streams = dict.fromkeys(["stdin", "stdout", "stderr"], theirs)
         words = ["setsid", "--ctty", "--wait", "timeout", "--foreground", "120", *words]
+        words = ["env", "SHELL=/bin/sh", *words]
         job = self.cluster.start(*words, **self.options, **streams, start_new_session=False)
         os.close(theirs)
         os.write(ours, typed.encode())
@@ -253,10 +254,11 @@ def test_a_requeued_job_keeps_the_reports_of_its_first_attempt(me):
         [ -n "$SLURM_RESTART_COUNT" ] || {{ scontrol requeue $SLURM_JOB_ID; sleep 600; }}"""
 
     def hurry():
-        """Slurm makes a requeued job wait for two minutes."""
+        """Slurm makes a requeued job wait for two minutes. Its old credential takes seconds to go."""
         listed = me.cluster.run("squeue", "-h", "-t", "PD", "-o", "%A %r").stdout.split()
-        if listed[1:] == ["BeginTime"]:
-            me.cluster.run("scontrol", "update", f"JobId={listed[0]}", "StartTime=now")
+        if listed[1:] == ["BeginTime"] and not Path("hurried").exists():
+            Path("hurried").touch()
+            me.cluster.run("scontrol", "update", f"JobId={listed[0]}", "StartTime=now+3")
 
     said = me.batch(script, "-N2", "-n4", "--requeue", meanwhile=hurry)
     for attempt in ("", ".restart1"):

@@ -45,14 +45,7 @@ def line(*words):
 def test_two_nodes_recover_from_a_failure_and_each_attempt_has_its_report(flags):
     Path("worker.sh").write_text(WORKER)
     torchrun = [PYTHON, "-m", "torch.distributed.run", "--nnodes", 2, "--nproc-per-node", 2]
-    torchrun += [
-        "--max-restarts",
-        3,
-        "--rdzv-backend",
-        "c10d",
-        "--rdzv-endpoint",
-        "localhost:29400",
-    ]
+    torchrun += ["--max-restarts=3", "--rdzv-backend=c10d", "--rdzv-endpoint=localhost:29400"]
     node = line(
         *torchrun, "--no-python", WARPLIGHT, "profile", "-o", "run", *flags, "sh", "worker.sh"
     )
@@ -64,19 +57,14 @@ def test_two_nodes_recover_from_a_failure_and_each_attempt_has_its_report(flags)
     assert said.count("this attempt records to run.restart1.warplight") == 1
 
 
-@pytest.mark.parametrize(
-    ("launcher", "flag"),
-    [
-        ("torch.distributed.launch --nproc-per-node 2 --no-python", "--local-rank"),
-        ("deepspeed.launcher.runner --hostfile hosts --no_python", "--local_rank"),
-    ],
-)
-def test_the_local_rank_that_the_launcher_adds_reaches_the_script(launcher, flag):
-    Path("hosts").write_text("localhost slots=2\n")
+def test_deepspeed_s_ranks_share_a_report_and_its_local_rank_reaches_the_script():
     Path("train.py").write_text(
         "import os, sys\nopen('words' + os.environ['RANK'], 'w').write(' '.join(sys.argv[1:]))\n"
     )
+    Path("hosts").write_text("localhost slots=2\n")
+    flags = ["--hostfile", "hosts", "--no_ssh_check", "--master_addr", "localhost", "--no_python"]
+    deepspeed = [PYTHON, "-m", "deepspeed.launcher.runner", *flags]
     profile = [WARPLIGHT, "profile", "-o", "run", PYTHON, "train.py", "fit", "--fast"]
-    assert "ranks 0-1 exited with 0" in isolated(line(PYTHON, "-m", *launcher.split(), *profile))
+    assert "ranks 0-1 exited with 0" in isolated(line(*deepspeed, *profile))
     for rank in (0, 1):
-        assert Path(f"words{rank}").read_text() == f"{flag}={rank} fit --fast"
+        assert Path(f"words{rank}").read_text() == f"--local_rank={rank} fit --fast"

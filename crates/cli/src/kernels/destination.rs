@@ -42,7 +42,7 @@ impl Destination {
         };
         match OutputFile::check(path, replace(args.force_overwrite)) {
             // Refusing a rank would end its job.
-            Err(error) if !args.command.is_empty() && Member::from_environment(None).is_some() => {
+            Err(error) if Member::from_environment(&args.command, None).is_some() => {
                 console::say(format_args!("warning: using standard output instead: {error:#}"));
                 OutputFile::check(Path::new("/dev/stdout"), Replace::Any).map(Self)
             }

@@ -55,7 +55,7 @@ const NOT_FOUND: u8 = 127;
 pub type Variables = Vec<(OsString, Option<OsString>)>;
 
 pub fn run(options: &Options, command: &[OsString]) -> Result<ExitCode> {
-    let member = ranks::Member::from_environment(options.ranks.as_ref());
+    let member = ranks::Member::from_environment(command, options.ranks.as_ref());
     let trigger = check(options, member.as_ref().is_none_or(|member| member.rank == 0))?;
     let signals = Signals::block();
     // Orphans become our children, so that we can wait for daemons too.

@@ -4,6 +4,8 @@
 //! innermost one's rank tells the tasks apart, and its variables are those that the fewest ancestors have.
 
 use std::env;
+use std::ffi::OsString;
+use std::path::Path;
 
 use warplight_report::job::Job;
 use warplight_report::{FORMAT_VERSION, RankSet};
@@ -15,6 +17,8 @@ use super::ancestors::{self, Environment};
 const JOB: &str = "WARPLIGHT_JOB";
 /// The step of the shell that `salloc` opens with `use_interactive_step`.
 const INTERACTIVE_STEP: &str = "4294967290";
+/// These start all the tasks of a job, so a `RANK` that was exported before them is meant for the tasks.
+const WHOLE_JOB_COMMANDS: [&str; 3] = ["srun", "mpirun", "mpiexec"];
 
 #[derive(PartialEq)]
 struct Launcher {
@@ -98,8 +102,13 @@ pub struct Member {
 }
 
 impl Member {
-    pub fn from_environment(chosen: Option<&RankSet>) -> Option<Self> {
-        let mut member = Origin::of_this_process().member()?;
+    pub fn from_environment(command: &[OsString], chosen: Option<&RankSet>) -> Option<Self> {
+        let program = Path::new(command.first()?).file_name().unwrap_or_default();
+        let mut origin = Origin::of_this_process();
+        if WHOLE_JOB_COMMANDS.iter().any(|name| program == *name) {
+            origin.own.remove(EXPORTED.rank);
+        }
+        let mut member = origin.member()?;
         member.job.chosen_ranks = chosen.map(RankSet::to_string);
         Some(member)
     }
@@ -145,9 +154,8 @@ struct Origin {
 
 impl Origin {
     fn of_this_process() -> Self {
-        let text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
-            Some((name.into_string().ok()?, value.into_string().ok()?))
-        };
+        let text =
+            |(name, value): (OsString, OsString)| Some((name.into_string().ok()?, value.into_string().ok()?));
         let mut origin = Self { own: env::vars_os().filter_map(text).collect(), ..Self::default() };
         if LAUNCHERS.iter().any(|launcher| origin.get(launcher.rank).is_some()) {
             origin.ancestors = ancestors::environments();

@@ -1,16 +1,16 @@
-//! DeepSpeed and `torch.distributed.launch` put `--local_rank=N` right after the program that they
-//! start. When that program is warplight, the word is meant for the command that warplight runs.
+//! DeepSpeed puts `--local_rank=N` right after the program that it starts. When that program is
+//! warplight, the word is meant for the command that warplight runs.
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-const FLAGS: [&[u8]; 2] = [b"--local_rank=", b"--local-rank="];
+const FLAG: &[u8] = b"--local_rank=";
 
 /// Moves the word in our own command line to where the launcher would have put it without us: after a
 /// Python script or module. Any other command gets it last.
 pub fn pass_on_local_rank(mut words: Vec<OsString>) -> Vec<OsString> {
-    if !words.get(1).is_some_and(|word| FLAGS.iter().any(|flag| word.as_bytes().starts_with(flag))) {
+    if !words.get(1).is_some_and(|word| word.as_bytes().starts_with(FLAG)) {
         return words;
     }
     let flag = words.remove(1);
