@@ -7,8 +7,9 @@ import statistics
 import subprocess
 import time
 from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 
-from .rig import Figure, Ran, profile, ranges_program, run, standin
+from .rig import ROOT, TOOLS, Figure, Ran, profile, ranges_program, run, standin
 
 RANGES = 5_000_000
 REPEATS = 5
@@ -60,12 +61,35 @@ def range_cost(threads: int) -> Iterator[Figure]:
     yield Figure("The same, as two LTTng-UST events", f"{peer:.0f} ns, {peer / clock:.2f} ×")
 
 
+def fork_race() -> Figure:
+    """Forks at each 5 µs of the first millisecond of another thread's first NVTX call."""
+    program, source = Path("first_call").resolve(), ROOT / "tests/cli/programs/first_call.c"
+    run(
+        "cc",
+        "-O2",
+        "-pthread",
+        "-isystem",
+        TOOLS / "cuda-13.0/include",
+        source,
+        "-o",
+        program,
+        "-ldl",
+    )
+    trials = ("sh", "-c", f'echo hung=$(seq 0 5 995 | xargs -n 1 "{program}" | grep -c hung)')
+    ours, alone = profile(*trials).value("hung"), run(*trials).value("hung")
+    return Figure(
+        "Aimed forks that hang in NVTX's start", f"{ours:.0f} of 200, and {alone:.0f} alone"
+    )
+
+
 def measure() -> Iterator[Figure]:
     yield from range_cost(1)
     yield from range_cost(2)
 
     start = 1000 * statistics.median(profile("true").seconds for _ in range(21))
     yield Figure("`warplight profile true`", f"{start:.1f} ms", "under 50 ms", start < 50)
+
+    yield fork_race()
 
     workload, env = standin()
     record = median_of(lambda: profile(workload, "bench,2000000", env=env), "ns_per_record")

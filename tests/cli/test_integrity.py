@@ -5,9 +5,9 @@ import shutil
 from pathlib import Path
 
 import pytest
-from harness import Report, built, profile, stats, warplight
+from harness import WARPLIGHT, Report, built, profile, stats, wait_until, warplight
 from jobs import release, start_job
-from living import appears
+from living import appears, sessions, snapshot
 
 
 def test_a_cache_that_is_cleared_in_mid_run_is_filled_again_and_named():
@@ -18,6 +18,38 @@ def test_a_cache_that_is_cleared_in_mid_run_is_filled_again_and_named():
     assert report.counts("ranges") == {"before": 1, "after": 1}
     assert "[recorder-removed]" in report.stderr and "losses    none" not in report.stderr
     assert "[recorder-removed]" in warplight("stats", "run").stderr
+
+
+def test_a_cache_that_another_launcher_fills_again_is_named_too():
+    script = f"rm -r cache; {WARPLIGHT} profile -o other true 2> said"
+    report = profile("sh", "-c", script, env={"XDG_CACHE_HOME": Path("cache").resolve()})
+    assert "[recorder-removed]" in report.stderr
+
+
+def test_a_renamed_flight_recorder_keeps_its_cap_and_its_session(jobs, cuda):
+    ops = "await,go repeat,30 fork repeat,20000 push,r pop join join join touch,ready await,end"
+    jobs(
+        "profile", "-o", "run", "--keep-last", "200kB", cuda.workload, *ops.split(), env=cuda.env()
+    )
+    wait_until(sessions)
+    Report().folder.rename("moved.warplight")
+    Path("go").touch()
+    appears("ready")
+    wait_until(lambda: len(Report("moved").logs) <= 3 and "moved" in sessions()[0]["report"])
+    assert snapshot("saved").counts("ranges")["r"] > 1000
+
+
+def test_a_wrong_count_of_parts_is_refused(cuda):
+    (path,) = cuda.profile("kernel,k,10,10").folder.glob("processes/*.json")
+    path.write_text(path.read_text().replace('"parts": 1', '"parts": 0'))
+    assert "does not match its checksums" in warplight("stats", "run", status=1).stderr
+
+
+def test_any_reader_marks_a_report_that_has_no_logs(cuda):
+    mark = cuda.profile("push,r pop").folder / "COMPLETE"
+    mark.unlink()
+    warplight("stats", "run")
+    assert mark.exists()
 
 
 def test_a_process_that_cannot_write_to_the_report_is_named():

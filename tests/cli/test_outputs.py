@@ -99,7 +99,15 @@ def test_a_file_that_is_mounted_on_its_own_can_be_written(cuda):
 
 def test_replacing_a_report_deletes_only_warplights_files(cuda):
     old = cuda.profile("push,old pop kernel,k,1,10")
-    names = ["notes.txt", "kernels/mine.csv", "kernels/plots/a.png", "runs/1.txt", "raw/train.out"]
+    names = [
+        "notes.txt",
+        "kernels/mine.csv",
+        "kernels/plots/a.png",
+        "runs/1.txt",
+        "raw/train.out",
+        "ranks/notes.txt",
+        "kernels/.notes.draft",
+    ]
     for name in names:
         (old.folder / name).parent.mkdir(exist_ok=True)
         (old.folder / name).write_text(name)

@@ -91,13 +91,27 @@ def test_a_signal_that_missed_the_launcher_does_not_cancel_a_later_one():
     assert counter.counts() == {signal.SIGTERM: 2}
 
 
-def test_timeout_gives_one_sigterm():
-    counter = Counter(before=["timeout", "--preserve-status", "600"])
+def test_a_launcher_that_was_held_up_still_passes_on_no_second_copy():
+    counter = Counter()
+    time.sleep(0.5)
+    counter.to_launcher(signal.SIGSTOP)
+    counter.to_group(signal.SIGTERM)
+    time.sleep(1.5)
+    counter.to_launcher(signal.SIGCONT)
+    assert counter.counts()[signal.SIGTERM] == 1
+
+
+@pytest.mark.parametrize("own_group", [[], ["own-group"]])
+def test_timeout_gives_one_sigterm(own_group):
+    counter = Counter(*own_group, before=["timeout", "--preserve-status", "600"])
+    time.sleep(0.5)
     counter.to_launcher(signal.SIGALRM)
     assert counter.counts()[signal.SIGTERM] == 1
 
 
-@pytest.mark.parametrize("pattern", [["-x", "warplight"], ["-f", "warplight"], ["-f", "/signals"]])
+@pytest.mark.parametrize(
+    "pattern", [["-x", "warplight"], ["-f", "warplight"], ["-f", "/signals"], ["-nf", "/signals"]]
+)
 def test_pkill_gives_one_signal_whichever_name_it_goes_by(pattern):
     counter = Counter()
     time.sleep(0.5)
@@ -205,6 +219,11 @@ def left_alive():
     os.kill(pids[0], signal.SIGKILL)
 
 
+def test_a_flight_recorder_does_not_wait_for_a_daemon_either():
+    with left_alive() as pids:
+        pids.append(int(profile("--keep-last", "30s", "sh", "-c", DAEMON).stdout))
+
+
 def test_a_daemon_that_records_nothing_is_named_and_left_alive(cuda):
     with left_alive() as pids:
         report = profile(
@@ -233,6 +252,26 @@ def test_a_signal_during_the_wait_goes_only_to_what_is_recording(cuda):
         launcher.terminate()
         launcher.communicate()
     assert Report().process["exit"] == {"signal": signal.SIGTERM}
+
+
+@pytest.mark.parametrize("before", [["nohup"], ["env", "--default-signal"]])
+def test_a_hang_up_that_the_program_outlives_does_not_end_the_wait(cuda, before):
+    late = f"{cuda.workload} push,late sleep,3500 pop &"
+    script = f"trap : HUP; kill -HUP 0; sleep {0 if before == ['nohup'] else 3}; {late}"
+    run(
+        "setsid",
+        "-w",
+        *before,
+        WARPLIGHT,
+        "profile",
+        "-o",
+        "run",
+        "sh",
+        "-c",
+        script,
+        env=cuda.env(),
+    )
+    assert Report().sql("select name, unfinished from {ranges}") == [("late", False)]
 
 
 def test_wait_all_waits_for_any_daemon_until_a_signal():

@@ -40,6 +40,43 @@ def test_any_number_of_processes_leave_room_for_a_checkpoint(processes, log_mode
     assert 95e6 < blocks * size < 120e6 and "[disk-full]" in done.stderr
 
 
+def test_jobs_that_follow_each_other_leave_a_quarter_of_a_small_disk():
+    script = """mkdir small; mount -t tmpfs -o size=40m none small
+        for n in 1 2 3 4; do
+            "$1" profile -o small/$n sh -c "$2 ranges r 3000000; touch $n; until [ -e end ]; do sleep 0.1; done" &
+            until [ -e $n ]; do sleep 0.1; done
+        done
+        stat -f -c '%a*%S' small; touch end; wait"""
+    blocks, size = map(int, contained(script, WARPLIGHT, built("unruly.c")).stdout.split("*"))
+    assert blocks * size > 9e6
+
+
+def test_a_flight_recorder_that_the_disk_holds_back_says_so():
+    script = """mkdir small; mount -t tmpfs -o size=8m none small
+        "$1" profile -o small/run --keep-last 30s "$2" ranges r 1000000"""
+    assert (
+        "kept less than `--keep-last` asks for"
+        in contained(script, WARPLIGHT, built("unruly.c")).stderr
+    )
+
+
+def test_a_log_that_has_stopped_counts_its_losses_after_a_kill(cuda, log_mode):
+    script = """mkdir small; mount -t tmpfs -o size=4m none small
+        "$1" profile -o small/run "$2" repeat,500000 push,r pop join die,_exit; cp -r small/* ."""
+    contained(script, WARPLIGHT, cuda.workload, env=cuda.env())
+    assert Report().process["losses"]["log_dropped"] > 500_000
+
+
+def test_a_small_shared_memory_is_left_to_the_program(cuda):
+    script = (
+        ON_RAMFS
+        + """mount -t tmpfs -o size=64m none /dev/shm
+        "$1" profile -o m/run sh -c "$2 push,r pop die,kill; du -s /dev/shm"; cp -r m/* ."""
+    )
+    done = contained(script, WARPLIGHT, cuda.workload, env=cuda.env())
+    assert done.stdout.split()[0] == "0" and Report().counts("ranges") == {"r": 1}
+
+
 def test_snapshots_of_slow_ranges_leave_the_program_its_disk(cuda):
     ops = "repeat,12 repeat,300000 push,r pop join push,step sleep,300 pop join"
     script = f"""mkdir small; mount -t tmpfs -o size=12m none small

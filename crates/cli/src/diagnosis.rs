@@ -218,7 +218,7 @@ fn fate(report: &Report, process: &Process) -> String {
     };
     if lost_nothing(process) {
         format!("{how}; no finished range was lost")
-    } else if !process.mapped_log {
+    } else if !process.mapped_log && process.losses.log_dropped == 0 {
         format!("{how}; its last moments were only in its host's memory, and are lost")
     } else if process.cuda.is_some() {
         format!("{how}; CUDA records after that were not yet flushed")

@@ -109,8 +109,8 @@ catalogue! {
         => "start warplight as that user, or record them with `warplight env --any-user`",
     "report-damaged": "a file of the report is missing"
         => "if the report was copied, copy it again, whole",
-    "disk-full" (empties): "the disk is full"
-        => "free some space, or put the report elsewhere with `-o FOLDER/NAME`",
+    "disk-full" (empties): "the disk is full, but for what warplight leaves to the program"
+        => "free some space, put the report elsewhere with `-o FOLDER/NAME`, or leave less with WARPLIGHT_RESERVE=BYTES",
     "file-size-limit" (empties): "the file size limit was reached"
         => "raise it with `ulimit -f unlimited`",
     "report-unwritable" (empties): "a process could not write to the report"

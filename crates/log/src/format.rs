@@ -143,6 +143,8 @@ pub enum Status {
     Window = 23,
     /// 1 if the writer was still running when the excerpt was made.
     Outlived = 24,
+    /// The error number that kept a flight recorder from growing to its limit.
+    HeldBackBy = 26,
 
     // Those of `kernels`.
     /// How many launches have had their counters read.

@@ -18,6 +18,8 @@ const DEFAULT_RESERVE: u64 = 256 << 20;
 const ALWAYS_ALLOWED: u64 = 32 << 10;
 /// This many logs can grow at once between their looks at the free space, and leave the reserve whole.
 const WRITERS: u64 = 256;
+/// Even inside the reserve, a log may have one part in this many of what is free.
+const SMALL_LOG_SHARE: u64 = 64;
 const MOST_BETWEEN_LOOKS: u64 = 16 << 20;
 
 #[derive(Clone, Debug)]
@@ -46,9 +48,11 @@ impl Storage {
     }
 
     /// The reserve of a job that begins now: half of what is free. Every process is told this one
-    /// figure, since each taking half of what it finds would leave nothing.
+    /// figure, since each taking half of what it finds would leave nothing. For jobs that follow each
+    /// other, it is never less than the disk's own.
     pub fn reserve_in(folder: &Path) -> Option<u64> {
-        Some((Self::free_in(folder)? / 2).min(LARGEST_RESERVE))
+        let least = default_reserve(&rustix::fs::statvfs(folder).ok()?);
+        Some((Self::free_in(folder)? / 2).clamp(least, LARGEST_RESERVE))
     }
 
     /// `None` if the file system does not say.
@@ -63,7 +67,7 @@ pub(crate) fn free_bytes(disk: &StatVfs) -> u64 {
 }
 
 /// The reserve of a process that was told none.
-pub(crate) fn default_reserve(disk: &StatVfs) -> u64 {
+fn default_reserve(disk: &StatVfs) -> u64 {
     (disk.f_blocks.saturating_mul(disk.f_frsize) / 4).min(DEFAULT_RESERVE)
 }
 
@@ -86,7 +90,11 @@ impl Allowance {
         let spare = match rustix::fs::fstatvfs(file) {
             Ok(disk) if disk.f_blocks != 0 => {
                 let reserve = self.reserve.unwrap_or_else(|| default_reserve(&disk)).max(length / 2);
-                free_bytes(&disk).checked_sub(reserve).ok_or(Errno::NOSPC)?
+                match free_bytes(&disk).checked_sub(reserve) {
+                    Some(spare) => spare,
+                    None if length < free_bytes(&disk) / SMALL_LOG_SHARE => 0,
+                    None => return Err(Errno::NOSPC.into()),
+                }
             }
             _ => u64::MAX,
         };

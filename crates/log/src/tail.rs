@@ -15,17 +15,19 @@ use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use rustix::fs::{FlockOperation, Mode, OFlags, SeekFrom};
+use rustix::fs::{FlockOperation, Mode, OFlags, SeekFrom, StatVfs};
 use zerocopy::IntoBytes;
 
 use crate::descriptor::Descriptor;
 use crate::format::{BLOCK, CHUNK_HEAD_WORDS, ChunkHead, Preamble, STATUS_OFFSET, Status};
-use crate::storage::{default_reserve, free_bytes};
+use crate::storage::{Storage, free_bytes};
 use crate::writer::reserve_blocks;
 use crate::{Liveness, LogReader, Mapping, check_size_limit, suits_mappings};
 
 /// They are fixed, because a later reader has other variables than the writer had.
 const ROOTS: [&str; 2] = ["/dev/shm", "/tmp"];
+/// Data loaders and NCCL need shared memory too. With less than this free, the other root comes first.
+const AMPLE: u64 = 1 << 30;
 const EXTENSION: &str = "tail";
 /// The bytes of a tail's header that hold its log's path.
 const LOG_PATH: std::ops::Range<usize> = 1024..STATUS_OFFSET;
@@ -58,7 +60,7 @@ impl Tail {
             tail.descriptor.file()?.write_all_at(&header, 0)?;
             Ok((tail, mapping))
         };
-        let usual = ROOTS.into_iter().filter_map(make_own_folder);
+        let usual = roots_by_choice().into_iter().filter_map(make_own_folder);
         chosen.map(Path::to_owned).into_iter().chain(usual).find_map(|folder| attempt(&folder).ok())
     }
 
@@ -66,6 +68,9 @@ impl Tail {
     pub fn map(&mut self, offset: u64, bytes: usize) -> io::Result<Mapping> {
         check_size_limit(offset + bytes as u64)?;
         let file = self.descriptor.file()?;
+        if !has_room(&rustix::fs::fstatvfs(file)?) {
+            return Err(io::ErrorKind::StorageFull.into());
+        }
         reserve_blocks(file, offset, bytes)?;
         Mapping::shared(file, offset, bytes)
     }
@@ -84,12 +89,27 @@ impl Drop for Tail {
 
 /// A new folder for one job's local files. Readers find the tails in it, so a container can be given it.
 pub fn make_job_folder(run: &str) -> Option<PathBuf> {
-    let mut folders = ROOTS.into_iter().filter_map(make_own_folder).map(|own| own.join(run));
+    let mut folders = roots_by_choice().into_iter().filter_map(make_own_folder).map(|own| own.join(run));
     folders.find(|folder| fs::create_dir(folder).is_ok())
 }
 
 pub(crate) fn own_folder() -> Option<PathBuf> {
-    ROOTS.into_iter().find_map(make_own_folder)
+    roots_by_choice().into_iter().find_map(make_own_folder)
+}
+
+pub(crate) fn is_in_own_folder(path: &Path) -> bool {
+    let user = rustix::process::geteuid().as_raw();
+    ROOTS.iter().any(|root| path.parent() == Some(&folder_of(root, user)))
+}
+
+fn roots_by_choice() -> [&'static str; 2] {
+    let [memory, disk] = ROOTS;
+    if Storage::free_in(Path::new(memory)).is_some_and(|free| free >= AMPLE) { ROOTS } else { [disk, memory] }
+}
+
+/// Tails leave a small file system three quarters of its size.
+fn has_room(disk: &StatVfs) -> bool {
+    free_bytes(disk) >= (disk.f_blocks.saturating_mul(disk.f_frsize) / 4 * 3).min(AMPLE / 4)
 }
 
 fn folder_of(root: &str, user: u32) -> PathBuf {
@@ -100,10 +120,9 @@ fn is_private(folder: &Path, user: u32) -> bool {
     fs::symlink_metadata(folder).is_ok_and(|it| it.is_dir() && it.uid() == user && it.mode() & 0o077 == 0)
 }
 
-/// Programs need their shared memory too, so a root that is nearly full is passed over.
 fn make_own_folder(root: &str) -> Option<PathBuf> {
     let disk = rustix::fs::statvfs(root).ok()?;
-    if free_bytes(&disk) < default_reserve(&disk) || !suits_mappings(&File::open(root).ok()?) {
+    if !has_room(&disk) || !suits_mappings(&File::open(root).ok()?) {
         return None;
     }
     let user = rustix::process::geteuid().as_raw();
@@ -174,12 +193,12 @@ fn open_if_ended(place: &Path) -> Option<LogReader> {
 
 /// Any part of this can be done twice, or stop half way, and leave a sound log.
 fn copy(tail: &LogReader, log: &Path) -> io::Result<()> {
-    // A log that has stopped has counted what it could not write as dropped.
-    if tail.status(Status::StoppedAt) != 0 {
-        return Ok(());
-    }
     let flags = OFlags::WRONLY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     let log = File::from(rustix::fs::open(log, flags, Mode::empty())?);
+    // A log that has stopped has no room for more, and needs only its counts of what was dropped.
+    if tail.status(Status::StoppedAt) != 0 {
+        return log.write_all_at(&tail.header.as_bytes()[STATUS_OFFSET..], STATUS_OFFSET as u64);
+    }
     let length = tail.status(Status::Length).min(tail.file.metadata()?.len());
     check_size_limit(length)?;
     let mut offset = u64::from(tail.preamble().header_bytes);

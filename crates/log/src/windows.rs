@@ -89,7 +89,7 @@ impl Windows {
 
     pub fn remove(path: &Path) {
         if let Ok(local) = fs::read_link(path)
-            && local.parent() == tail::own_folder().as_deref()
+            && tail::is_in_own_folder(&local)
         {
             let _ = fs::remove_file(local);
         }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
@@ -46,14 +47,22 @@ pub fn is_own_file(inside: &Path) -> bool {
     let (stem, extension) = name.trim_start_matches('.').rsplit_once('.').unwrap_or_default();
     match inside.parent().and_then(Path::to_str).unwrap_or_default() {
         "" => name == COMPLETE_MARK,
-        _ if name.starts_with('.') && extension == "draft" => true,
+        _ if name.starts_with('.') && extension == "draft" => {
+            is_id(stem) || stem.rsplit_once('-').is_some_and(|(process, _)| is_id(process))
+        }
         PROCESSES => is_id(stem) && extension == "json",
         RUNS => is_id(stem) && ["json", "windows"].contains(&extension),
         RAW_FOLDER => is_id(stem),
-        _ if inside.starts_with(RANKS) => true,
+        _ if inside.starts_with(RANKS) => {
+            inside.iter().nth(1).is_some_and(|job| is_hash(&job.to_string_lossy()))
+        }
         _ if inside.starts_with(RUNS) => name.starts_with("libwarplight"),
         table => !table.contains('/') && part_named(inside).is_some(),
     }
+}
+
+fn is_hash(text: &str) -> bool {
+    text.len() == 16 && u64::from_str_radix(text, 16).is_ok()
 }
 
 /// A host, a pid and a time in hexadecimal.
@@ -118,13 +127,28 @@ pub fn mark_if_complete(report: &Path) {
     }
 }
 
+/// Whether a process may yet start a log that cannot remove the mark: one of another user, or in a container.
+pub fn is_open_to_others(report: &Path) -> bool {
+    fs::metadata(report.join(RAW_FOLDER)).is_ok_and(|raw| raw.mode() & 0o002 != 0)
+}
+
 pub(crate) fn has_launcher(report: &Path) -> bool {
     let marker = File::options().append(true).open(report.join(MARKER));
     marker.is_ok_and(|marker| matches!(marker.try_lock(), Err(fs::TryLockError::WouldBlock)))
 }
 
 pub fn processes(report: &Path) -> Result<Vec<Process>> {
-    read_each_once(&report.join(PROCESSES), |it: &Process| &it.id)
+    let folder = report.join(PROCESSES);
+    let processes = read_each_once(&folder, |it: &Process| &it.id)?;
+    for process in &processes {
+        for (table, checksums) in &process.checksums {
+            if process.tables.get(table).map(|stored| stored.parts as usize) != Some(checksums.len()) {
+                let detail = format!("its count of the parts of `{table}` does not match its checksums");
+                return Err(Error::damaged(&json(&folder, &process.id), detail));
+            }
+        }
+    }
+    Ok(processes)
 }
 
 pub fn runs(report: &Path) -> Result<Vec<Run>> {

@@ -99,7 +99,9 @@ pub(crate) fn recover(
     let jobs: Vec<Job> = jobs.into_iter().map(|(_, job)| job).collect();
     unconverted.extend(run_all(report, &jobs, progress)?);
     // A rank's launcher opens only its own share, and the last one marks the whole.
-    if !jobs.is_empty() && homes.iter().any(|home| home == report) && !folder::has_launcher(report) {
+    let may_grow =
+        folder::has_launcher(report) || folder::is_open_to_others(report) && !knowledge.writers_ended;
+    if homes.iter().any(|home| home == report) && !may_grow {
         folder::mark_if_complete(report);
     }
     Ok(unconverted)

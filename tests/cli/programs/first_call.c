@@ -40,7 +40,7 @@ int main(int argc, char** argv) {
     while (!may_fork) continue;
     for (long began = microseconds(); microseconds() - began < delay;) continue;
     if (!fork()) {
-        alarm(delay < 0 ? 10 : 1);
+        delay < 0 ? alarm(10) : ualarm(200000, 0);
         nvtxMarkA("child");
         _exit(0);
     }

@@ -27,6 +27,7 @@ use crate::profile::{Options, Output, Variables};
 /// How exact the beginning of a range outside a window is.
 const PULSE: Duration = Duration::from_millis(20);
 const SENTRY_TICK: Duration = Duration::from_millis(50);
+const RENAME_TICK: Duration = Duration::from_millis(200);
 const PRUNE_TICK: Duration = Duration::from_secs(1);
 
 /// In a run that is no session, this does nothing.
@@ -104,10 +105,6 @@ impl Host {
         Ok(host)
     }
 
-    pub fn is_live(&self) -> bool {
-        self.mode.is_some()
-    }
-
     /// Such a session has no report of its own, only those of its windows.
     pub fn is_on_demand(&self) -> bool {
         self.mode == Some(Live::OnDemand)
@@ -159,9 +156,14 @@ impl Host {
             entry.registry = None;
             self.session = Some(session);
         }
+        let place = output.place();
+        if let Some(mut session) = self.session.clone() {
+            let place = place.clone();
+            self.every(RENAME_TICK, move |_| session.follow_rename(&place));
+        }
         let Some(mode) = self.mode.clone() else { return };
-        let mut pruner = Pruner::new(logs.clone(), mode.keep(), self.session.clone());
-        let (report, mut noted, removed) = (output.path.clone(), run.clone(), self.removed.clone());
+        let mut pruner = Pruner::new(place.own.clone(), mode.keep(), self.session.clone());
+        let (report, mut noted, removed) = (place.report.clone(), run.clone(), self.removed.clone());
         let is_flight_recorder = !self.is_on_demand();
         self.every(PRUNE_TICK, move |is_last| {
             let count = if is_last { 0 } else { pruner.look() };
@@ -173,7 +175,7 @@ impl Host {
             }
         });
         if !mode.slow_rules().is_empty() {
-            let mut sentry = Sentry::new(&options.live, about);
+            let mut sentry = Sentry::new(&options.live, Description { logs: place.own.into(), ..about });
             self.every(SENTRY_TICK, move |_| sentry.look());
         }
     }

@@ -185,6 +185,14 @@ impl Session {
             || logs::all(self.logs()).any(|log| log.state().is_alive())
     }
 
+    /// Tells other commands where the report is, if somebody has renamed it.
+    pub fn follow_rename(&mut self, place: &crate::profile::Place) {
+        if let Some((report, logs)) = place.renamed_from(self.logs()) {
+            (self.about.report, self.about.logs) = (report.into(), logs.into());
+            let _ = write_json(&self.folder.join(DESCRIPTION), &self.about);
+        }
+    }
+
     /// The right to open or save a window, for as long as the result lives.
     pub fn turn(&self, patience: Duration) -> Result<File> {
         lock_within(&self.folder.join(TURN), patience).map_err(|error| match error.kind() {

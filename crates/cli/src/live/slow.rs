@@ -118,7 +118,7 @@ impl Sentry {
             let logs = logs::paths(Path::new(&about.logs));
             let needed: u64 = logs.iter().flat_map(|log| log.metadata()).map(|it| it.len()).sum();
             let has_room = |free| free >= self.reserve + needed;
-            ensure!(Storage::free_in(Path::new(&about.report)).is_none_or(has_room), "the disk is too full");
+            ensure!(Storage::free_in(Path::new(&about.logs)).is_none_or(has_room), "the disk is too full");
             let output = Output::claim(&snapshot::beside(Path::new(&about.report)), about.run.pid, false)?;
             let saved = snapshot::take(&[about.logs.clone().into()], Some(about.run.clone()), output, None)?;
             saved.conclude(Report::open(&saved.path, &Knowledge::default(), &|_, _| {})?)?;

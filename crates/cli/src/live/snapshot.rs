@@ -39,6 +39,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let Job { reports, session } = args.target.find(Some(Kind::FlightRecorder))?;
     let report = &reports[0];
     let shown = console::shell_word(&save::shown(report));
+    if !report.is_dir() {
+        bail!("{shown} has been moved or deleted; if it was moved, give its new name");
+    }
     let kind = session.as_ref().map(|session| session.about().kind);
     if let Some(session) = session.as_ref().filter(|_| kind == Some(Kind::OnDemand)) {
         bail!(

@@ -4,7 +4,6 @@
 
 use std::ffi::{OsStr, OsString};
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
-use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
@@ -36,11 +35,6 @@ impl Suspended {
             }
             pid => Ok(Self { pid: pid as u32, orders, failure }),
         }
-    }
-
-    /// The program starts only once every copy of this descriptor is closed.
-    pub fn descriptor(&self) -> RawFd {
-        self.orders.as_raw_fd()
     }
 
     /// Runs the program with these variables set or removed. The error is that of its exec.

@@ -1,6 +1,8 @@
 //! The recorder's library, and keeping it where the job's processes look for it.
 
+use std::fs::File;
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use warplight_host::placement::{self, Placed, Unplaced};
@@ -20,6 +22,8 @@ pub const FOLDER: &str = "runs/library";
 pub struct Library {
     recorder: Placed,
     gate: Option<PathBuf>,
+    /// Open, so that files which another launcher puts in their place are told from them.
+    files: Vec<File>,
     was_removed: bool,
 }
 
@@ -34,7 +38,13 @@ impl Library {
             ));
         }
         let gate = if recorder.is_in_memory() { None } else { place_gate(&recorder.path).ok() };
-        Ok(Self { recorder, gate, was_removed: false })
+        let mut library = Self { recorder, gate, files: Vec::new(), was_removed: false };
+        library.files = library.paths().flat_map(File::open).collect();
+        Ok(library)
+    }
+
+    fn paths(&self) -> impl Iterator<Item = &Path> {
+        [self.for_cuda(), self.for_nvtx()].into_iter()
     }
 
     pub fn for_cuda(&self) -> &Path {
@@ -47,11 +57,17 @@ impl Library {
 
     /// Writes the files again if somebody has deleted them, as by clearing the cache.
     pub fn restore(&mut self) {
-        if self.recorder.is_in_memory() || self.for_cuda().exists() && self.for_nvtx().exists() {
+        let is_there = |(path, file): (&Path, &File)| {
+            path.metadata().is_ok_and(|found| file.metadata().is_ok_and(|own| own.ino() == found.ino()))
+        };
+        if self.recorder.is_in_memory()
+            || self.files.len() == 2 && self.paths().zip(&self.files).all(is_there)
+        {
             return;
         }
         self.was_removed = true;
         let _ = placement::place_at(self.for_cuda(), RECORDER).and_then(|()| place_gate(self.for_cuda()));
+        self.files = self.paths().flat_map(File::open).collect();
     }
 
     pub fn problem(&self) -> Option<Problem> {

@@ -37,7 +37,7 @@ use self::child::Suspended;
 use self::family::Family;
 pub use self::forward::Forwarder;
 pub use self::ignored::Ignored;
-pub use self::output::Output;
+pub use self::output::{Output, Place};
 pub use self::ranks::{Member, pass_on_local_rank};
 use self::recording::Recording;
 use self::schedule::Schedule;
@@ -62,9 +62,9 @@ pub fn run(options: &Options, command: &[OsString]) -> Result<ExitCode> {
     #[cfg(target_os = "linux")]
     let _ = rustix::process::set_child_subreaper(Some(rustix::process::getpid()));
     let mut family = Family::before_fork();
-    let child = Suspended::fork(signals).context("cannot start a process")?;
-    let forwarder = Forwarder::start(signals, command, Some(child.descriptor()));
+    let mut forwarder = Forwarder::start(signals, command);
     family.witness = forwarder.witness_pid();
+    let child = Suspended::fork(signals).context("cannot start a process")?;
     let (mut session, mut output) = match claim(options, member.as_ref(), child.pid) {
         Ok(claimed) => claimed,
         Err(error) => {
@@ -102,7 +102,8 @@ pub fn run(options: &Options, command: &[OsString]) -> Result<ExitCode> {
     let command = granted.as_deref().unwrap_or(command);
     let container = Container::prepare(command, &variables, &output.own, &mut run);
     session.begin(options, &output, &run);
-    let (link, first_path) = (output.link(), output.own.clone());
+    let first_path = output.own.clone();
+    forwarder.forget_sightings();
     let started = match &container {
         Some(container) => child.start(&container.command, &[]),
         None => child.start(command, &variables),
@@ -132,7 +133,7 @@ pub fn run(options: &Options, command: &[OsString]) -> Result<ExitCode> {
         pid,
         family,
         report: &output.shown,
-        logs: link.as_ref().unwrap_or(&output.own),
+        logs: output.link().unwrap_or(&output.own),
         wait: options.wait,
         forwarder,
         recording: recording.as_mut(),
@@ -146,9 +147,7 @@ pub fn run(options: &Options, command: &[OsString]) -> Result<ExitCode> {
     run.windows = schedule.as_ref().map(|schedule| schedule.conclude(knowledge.job_ended));
     run.ended_by = schedule.as_ref().and_then(|schedule| schedule.ended_by);
     signals.allow_interruption();
-    if let Some(link) = &link {
-        output.follow_rename(link);
-    }
+    output.follow_rename();
     run.problems.extend(recording.iter_mut().flat_map(|recording| recording.problems(&output.own)));
 
     session.end(&mut run, &knowledge);
@@ -275,7 +274,9 @@ fn conclude(
     } else if left_out {
         return Ok(satisfied);
     }
-    folder::mark_if_complete(&output.path);
+    if !folder::is_open_to_others(&output.own) {
+        folder::mark_if_complete(&output.path);
+    }
     // Which ranks are missing can be told only now, and from the whole report.
     if output.seat.is_some() || options.ranks.is_some() {
         report = input::open(&output.path, &Knowledge::default())?;

@@ -26,8 +26,24 @@ pub struct Output {
     created: bool,
     /// Locked while we run, so that `-f true` cannot take a report from under its launcher.
     _marker: File,
-    /// The folder `own`, and its real path at that time.
+    /// The folder `own`, and its link in `/proc`.
     opened: Option<(File, PathBuf)>,
+}
+
+/// Paths of an [`Output`] that outlast a rename, for as long as the output itself lives.
+#[derive(Clone)]
+pub struct Place {
+    pub report: PathBuf,
+    pub own: PathBuf,
+}
+
+impl Place {
+    /// The real paths of both, if `own` is no longer at `known`.
+    pub fn renamed_from(&self, known: &Path) -> Option<(PathBuf, PathBuf)> {
+        let own = fs::canonicalize(&self.own).ok()?;
+        let has_moved = !fs::canonicalize(known).is_ok_and(|known| known == own);
+        has_moved.then_some((fs::canonicalize(&self.report).ok()?, own))
+    }
 }
 
 impl Output {
@@ -91,21 +107,19 @@ impl Output {
     }
 
     /// A path of `own` that any process of this user can follow, whatever the folder is renamed to.
-    pub fn link(&self) -> Option<PathBuf> {
-        let (descriptor, known) = self.opened.as_ref()?;
-        let link = PathBuf::from(format!("/proc/{}/fd/{}", std::process::id(), descriptor.as_raw_fd()));
-        // A /proc from another PID namespace would give some other process's.
-        (fs::read_link(&link).ok()? == *known).then_some(link)
+    pub fn link(&self) -> Option<&Path> {
+        self.opened.as_ref().map(|(_, link)| &**link)
     }
 
-    /// Takes the report's new name, if somebody has renamed it. Call it with an earlier [`Output::link`].
-    pub fn follow_rename(&mut self, link: &Path) {
-        let Some(own) = fs::read_link(link).ok().filter(|own| own.is_dir()) else { return };
+    pub fn place(&self) -> Place {
+        let own = self.link().unwrap_or(&self.own).to_owned();
         let depth = self.own.components().count() - self.path.components().count();
-        let Some(path) = own.ancestors().nth(depth).map(Path::to_owned) else { return };
-        if fs::canonicalize(&self.own).is_ok_and(|before| before == own) {
-            return;
-        }
+        Place { report: own.join("../".repeat(depth)), own }
+    }
+
+    /// Takes the report's new name, if somebody has renamed it.
+    pub fn follow_rename(&mut self) {
+        let Some((path, own)) = self.place().renamed_from(&self.own) else { return };
         if let Some(seat) = &mut self.seat {
             seat.follow_rename(&path);
         }
@@ -126,7 +140,10 @@ impl Output {
 }
 
 fn open_folder(path: &Path) -> Option<(File, PathBuf)> {
-    Some((File::open(path).ok()?, fs::canonicalize(path).ok()?))
+    let folder = File::open(path).ok()?;
+    let link = PathBuf::from(format!("/proc/{}/fd/{}", std::process::id(), folder.as_raw_fd()));
+    // A /proc from another PID namespace would give some other process's.
+    (fs::read_link(&link).ok()? == fs::canonicalize(path).ok()?).then_some((folder, link))
 }
 
 pub(super) fn check_replaceable(path: &Path, overwrite: bool) -> Result<()> {

@@ -56,7 +56,7 @@ impl Recording {
             trigger,
             cupti: options.cupti(),
         };
-        let contact = output.link().map(|link| Contact { run: run_id.into(), link });
+        let contact = output.link().map(|link| Contact { run: run_id.into(), link: link.into() });
         let is_mapped = File::open(output.path.join(warplight_report::folder::MARKER))
             .is_ok_and(|it| suits_mappings(&it));
         let local = if is_mapped { None } else { tail::make_job_folder(run_id) };

@@ -32,6 +32,7 @@ pub struct Signals {
     child_was_ignored: bool,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Received {
     pub number: c_int,
     /// `None` if it came from the kernel, as a terminal's do.
@@ -119,13 +120,17 @@ pub fn send_to_group(group: u32, number: c_int) {
     unsafe { libc::killpg(group as libc::pid_t, number) };
 }
 
-/// The group of `pid`, if that has left a group which we lead. With no launcher it would be the leader,
-/// which cannot leave, and the group's signals would still reach it.
-pub fn group_that_left_ours(pid: u32) -> Option<u32> {
-    // SAFETY: the calls take only numbers. A group whose leader is outside our PID namespace has the id 0,
-    // which rustix's calls cannot return.
-    let (group, own_group, own) = unsafe { (libc::getpgid(pid as _), libc::getpgrp(), libc::getpid()) };
-    (group > 0 && group != own_group && own_group == own).then_some(group as u32)
+/// The group of `pid`, if that is not ours. Like a session, a group whose leader is outside our PID
+/// namespace has the id 0, which rustix's calls cannot return.
+pub fn other_group(pid: u32) -> Option<u32> {
+    // SAFETY: the calls take only numbers.
+    let (group, own) = unsafe { (libc::getpgid(pid as libc::pid_t), libc::getpgrp()) };
+    (group > 0 && group != own).then_some(group as u32)
+}
+
+pub fn leads_group() -> bool {
+    // SAFETY: the calls take no argument.
+    unsafe { libc::getpgrp() == libc::getpid() }
 }
 
 pub fn all() -> impl Iterator<Item = c_int> {

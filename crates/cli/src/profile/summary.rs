@@ -7,7 +7,7 @@ use warplight_analysis::summaries::{FOLDED_RANGES, KERNELS, Sum};
 use warplight_analysis::text::{counted, duration, for_terminal, shortened, with_commas};
 use warplight_analysis::{Detail, gpu_busy};
 use warplight_report::tables::{ApiCall, Graph, Kernel, Mark, Memcpy, Memset, Range};
-use warplight_report::{EndedBy, Report, Result, Run};
+use warplight_report::{EndedBy, Exit, Report, Result, Run};
 
 use super::ranks;
 use crate::console::{self, say};
@@ -18,9 +18,9 @@ const GPUS: usize = 16;
 
 pub fn print(report: &Report, run: &Run, shown: &Path, gpu_required: bool) -> Result<()> {
     let ending = match (run.ended_by, run.exit) {
-        (Some(_), _) => "was ended by warplight after".into(),
-        (None, Some(exit)) => diagnosis::describe_exit(exit) + " after",
-        (None, None) => "was recorded for".into(),
+        (Some(_), Some(Exit::Signal(_))) => "was ended by warplight after".into(),
+        (_, Some(exit)) => diagnosis::describe_exit(exit) + " after",
+        (_, None) => "was recorded for".into(),
     };
     say("");
     match report.roll() {
@@ -111,7 +111,7 @@ fn why_ended(reason: EndedBy) -> String {
         EndedBy::Duration => "`--duration` had passed",
         EndedBy::CaptureRange => "the last capture range had closed",
     };
-    format!("by warplight, once {when}; `--kill none` lets the program run on")
+    format!("warplight sent its signal once {when}; `--kill none` lets the program run on")
 }
 
 fn contents(report: &Report, run: &Run) -> String {

@@ -57,6 +57,7 @@ impl Job<'_> {
         let mut knowledge = Knowledge::default();
         let mut stragglers: Option<Stragglers> = None;
         let mut told_to_end: Option<Instant> = None;
+        let mut has_killed = false;
         let mut watch = Watch::new();
         loop {
             knowledge.job_ended = reap(&mut knowledge, &mut self.family);
@@ -71,11 +72,17 @@ impl Job<'_> {
                 });
                 let waited_enough =
                     told_to_end.is_some_and(|told| told.max(stragglers.since).elapsed() > GRACE);
+                if waited_enough && !knowledge.job_ended {
+                    let left = in_words(&self.family.members());
+                    console::notice(format_args!("the job was told to end; not waiting for {left}"));
+                }
                 if knowledge.job_ended || waited_enough || !self.waits_for(stragglers, &watch) {
                     return Outcome { exit: stragglers.exit, knowledge };
                 }
             }
             let program = stragglers.is_none().then_some(self.pid);
+            // A program that runs on has taken the signal for something else, such as a reload.
+            told_to_end.take_if(|told| program.is_some() && !has_killed && told.elapsed() > GRACE);
             let left_holds = watch.look(self.logs);
             if let Some(recording) = &mut self.recording {
                 recording.look(self.logs, &self.family);
@@ -88,10 +95,11 @@ impl Job<'_> {
             let due = schedule.and_then(|schedule| schedule.tick(self.report, self.logs));
             if let Some(number) = due.or_else(|| self.session.asked_signal()) {
                 self.kill(number, program);
-                told_to_end = Some(Instant::now());
+                (told_to_end, has_killed) = (Some(Instant::now()), true);
             }
             let is_in_job = |sender| self.family.members().iter().any(|member| member.pid == sender);
-            if self.forwarder.receive(timeout, program, is_in_job).is_some_and(|it| ENDING.contains(&it)) {
+            let is_ending = |number| ENDING.contains(&number) && !signals::is_ignored(number);
+            if self.forwarder.receive(timeout, program, is_in_job).is_some_and(is_ending) {
                 told_to_end.get_or_insert_with(Instant::now);
             }
             while let Some(number) = self.forwarder.due() {
@@ -113,7 +121,8 @@ impl Job<'_> {
             return false;
         }
         // A session's server may put itself in the background long before it starts CUDA.
-        let is_starting = self.session.is_live() && !watch.has_seen_a_log();
+        let is_starting =
+            self.session.is_on_demand() && stragglers.exit == Exit::Code(0) && !watch.has_seen_a_log();
         if self.wait == Wait::All || is_starting || !live::writers(self.logs).is_empty() {
             stragglers.last_awaited = Instant::now();
             if stragglers.since.elapsed() > GRACE && !stragglers.announced {
@@ -137,7 +146,7 @@ impl Job<'_> {
     fn awaited(&self) -> Vec<Member> {
         let (mut members, writers) = (self.family.members(), live::writers(self.logs));
         let pids_are_ours = writers.iter().all(|writer| writer.liveness() == Liveness::Running);
-        let is_starting = self.session.is_live() && writers.is_empty();
+        let is_starting = self.session.is_on_demand() && writers.is_empty();
         if self.wait == Wait::Recording && pids_are_ours && !is_starting {
             members.retain(|member| writers.iter().any(|writer| writer.pid == member.pid));
         }

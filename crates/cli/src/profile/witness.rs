@@ -6,7 +6,6 @@
 
 use std::ffi::OsString;
 use std::io::{self, Read};
-use std::os::fd::RawFd;
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
@@ -37,11 +36,10 @@ pub fn now() -> Duration {
 }
 
 impl Witness {
-    /// `private` is a descriptor that the witness must not keep open.
-    pub fn start(command: &[OsString], private: Option<RawFd>) -> io::Result<Self> {
+    pub fn start(command: &[OsString]) -> io::Result<Self> {
         let (socket, theirs) = UnixStream::pair()?;
         socket.set_read_timeout(Some(TIMEOUT))?;
-        Ok(Self { pid: process::start(command, private, theirs)?, socket, unanswered: 0 })
+        Ok(Self { pid: process::start(command, theirs)?, socket, unanswered: 0 })
     }
 
     /// The signals that processes have sent it since the last call.
@@ -81,7 +79,7 @@ impl Drop for Witness {
 mod process {
     use super::*;
 
-    pub fn start(_: &[OsString], _: Option<RawFd>, _: UnixStream) -> io::Result<u32> {
+    pub fn start(_: &[OsString], _: UnixStream) -> io::Result<u32> {
         Err(io::ErrorKind::Unsupported.into())
     }
 }
@@ -99,7 +97,7 @@ mod process {
 
     const NAME: &CStr = c"signal-witness";
 
-    pub fn start(command: &[OsString], private: Option<RawFd>, socket: UnixStream) -> io::Result<u32> {
+    pub fn start(command: &[OsString], socket: UnixStream) -> io::Result<u32> {
         let (title, launcher) = (title(command), std::process::id() as libc::pid_t);
         // SAFETY: with no flags this is a fork, and the child allocates nothing and never returns. It has
         // no exit signal either, which hides it from `wait`: that can still say that no child is left.
@@ -111,7 +109,7 @@ mod process {
                 {
                     let _ = memory.write_all_at(text, *address);
                 }
-                run(launcher, private, socket)
+                run(launcher, socket)
             }
             pid => Ok(pid as u32),
         }
@@ -132,14 +130,14 @@ mod process {
         Some((start, text))
     }
 
-    fn run(launcher: libc::pid_t, private: Option<RawFd>, mut socket: UnixStream) -> ! {
+    fn run(launcher: libc::pid_t, mut socket: UnixStream) -> ! {
         let all = signals::set_of(signals::all());
         // SAFETY: the calls take numbers and live locals, and zeros are a valid `siginfo_t`.
         unsafe {
             libc::sigprocmask(libc::SIG_BLOCK, &all, std::ptr::null_mut());
             libc::prctl(libc::PR_SET_NAME, NAME.as_ptr());
             libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL as libc::c_ulong);
-            for descriptor in private.into_iter().chain(0..=2) {
+            for descriptor in 0..=2 {
                 libc::close(descriptor);
             }
             while libc::getppid() == launcher {

@@ -32,6 +32,8 @@ pub fn run(words: &[OsString], held: &str, turns: Vec<Turn>) -> Result<ExitCode>
             if getppid() == Some(parent) { Ok(()) } else { Err(io::ErrorKind::Interrupted.into()) }
         })
     };
+    let mut forwarder = Forwarder::start(signals, &words);
+    forwarder.forget_sightings();
     let mut child = match command.spawn() {
         Ok(child) => child,
         Err(error) => {
@@ -42,12 +44,11 @@ pub fn run(words: &[OsString], held: &str, turns: Vec<Turn>) -> Result<ExitCode>
             return Ok(if missing { 127 } else { 126 }.into());
         }
     };
-    let mut forwarder = Forwarder::start(signals, &words, None);
     let status = loop {
         if let Some(status) = child.try_wait()? {
             break status;
         }
-        forwarder.receive(Duration::from_secs(1), Some(child.id()), |sender| sender == child.id());
+        forwarder.receive(Duration::from_millis(200), Some(child.id()), |sender| sender == child.id());
         while let Some(number) = forwarder.due() {
             signals::send(child.id(), number);
         }

@@ -127,7 +127,10 @@ impl Log {
         };
         let most = if limits.keep_from == i64::MAX { u64::MAX } else { reuse.window_limit };
         // A disk that has filled up is one more limit.
-        self.claim_within(limits, most, disk, head, least).or_else(|_| {
+        self.claim_within(limits, most, disk, head, least).or_else(|error| {
+            if reuse.windows.is_none() {
+                self.set(Status::HeldBackBy, super::errno(&error) as u64);
+            }
             self.claim_within(Limits { bytes: self.get(Status::Length), ..limits }, most, disk, head, least)
         })
     }

@@ -231,6 +231,11 @@ fn describe(
         }
         facts.problems.push(Problem::new(id, detail));
     }
+    if count(Status::HeldBackBy) != 0 && count(Status::StoppedAt) == 0 {
+        let error = io::Error::from_raw_os_error(count(Status::HeldBackBy) as i32);
+        let detail = format!("the flight recorder kept less than `--keep-last` asks for: {error}");
+        facts.problems.push(Problem::new(cause::of_write(&error), detail));
+    }
     kernel_thread_names.append(&mut facts.thread_names);
     let named =
         |names: BTreeMap<u32, String>| names.into_iter().map(|(id, name)| Named { id, name }).collect();
