@@ -1,6 +1,7 @@
 """`warplight compose`. tests/system gives its files to the real Compose tool."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -11,9 +12,14 @@ OVERRIDE = Path("compose.warplight.yaml")
 
 
 @pytest.fixture(autouse=True)
-def no_engine(monkeypatch, tmp_path):
-    monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/none.sock")
-    monkeypatch.delenv("COMPOSE_PROJECT_NAME", raising=False)
+def no_compose(monkeypatch, tmp_path_factory):
+    """The files are read as on a machine that has neither Compose nor an engine."""
+    folder = tmp_path_factory.mktemp("bin")
+    for name in ["docker", "docker-compose"]:
+        (folder / name).symlink_to(shutil.which("false"))
+    monkeypatch.setenv("PATH", str(folder), prepend=":")
+    for name in ["COMPOSE_PROJECT_NAME", "COMPOSE_FILE", "COMPOSE_PROFILES"]:
+        monkeypatch.delenv(name, raising=False)
 
 
 def write(path, text):
@@ -97,6 +103,59 @@ def test_a_gpu_counts_from_an_anchor_a_base_service_or_the_users_override():
     assert done.stdout == "No problem was found.\n" and "-f compose.override.yaml" in done.stderr
 
 
+@pytest.mark.parametrize(
+    ("base", "override", "has_gpu"),
+    [
+        ("[{capabilities: [compute, utility]}]", "[]", True),
+        ("[{capabilities: [tpu]}]", "[]", False),
+        ("[{capabilities: [gpu]}]", "!override [{capabilities: [tpu]}]", False),
+        ("[{capabilities: [gpu]}]", "!reset []", False),
+        ("[]", "!override [{capabilities: [gpu]}]", True),
+    ],
+)
+def test_a_reservation_is_read_as_compose_merges_it(base, override, has_gpu):
+    text = "services: {app: {image: a, deploy: {resources: {reservations: {devices: LIST}}}}}"
+    write("compose.yaml", text.replace("LIST", base))
+    write("compose.override.yaml", text.replace("LIST", override))
+    assert list(causes()) == ([] if has_gpu else ["gpu-not-visible"])
+    assert ("reservations" in OVERRIDE.read_text()) != has_gpu
+
+
+def test_a_capability_that_the_users_override_takes_away_is_no_finding():
+    write("compose.yaml", "services: {app: {image: a, gpus: all, cap_add: [SYS_ADMIN]}}")
+    write("compose.override.yaml", "services: {app: {cap_add: !override [NET_ADMIN]}}")
+    assert causes() == {}
+
+
+def test_beside_an_include_that_cannot_be_followed_no_service_is_guessed():
+    write("compose.yaml", "include: [train.yaml]\nservices: {db: {image: postgres}}")
+    assert "only Compose can follow `include`" in warplight("compose", status=1).stderr
+    assert not OVERRIDE.exists() and causes("--check") == {}
+
+
+def test_among_profiles_that_are_off_the_user_chooses_but_a_check_passes():
+    models = {name: {"image": name, "gpus": "all", "profiles": [name]} for name in "ab"}
+    write("compose.yaml", json.dumps({"services": models}))
+    assert "`--service NAME` (a, b)" in warplight("compose", status=1).stderr
+    assert not OVERRIDE.exists() and causes("--check") == {}
+
+
+@pytest.mark.parametrize(
+    ("command", "is_idle"),
+    [
+        ("[sleep, infinity]", True),
+        ("tail -f /dev/null", True),
+        ("[bash, -c, 'pip install x && sleep infinity']", True),
+        ("python train.py", False),
+    ],
+)
+def test_a_service_that_only_waits_is_started_and_then_entered(command, is_idle):
+    write("compose.yaml", f"services:\n  app:\n    gpus: all\n    image: a\n    command: {command}")
+    lines = warplight("compose").stderr.splitlines()
+    endings = [line.split(f"{OVERRIDE} ")[1] for line in lines if line.startswith("    docker ")]
+    assert endings == (["up -d", "exec app COMMAND"] if is_idle else ["up"])
+
+
 def test_a_project_with_only_a_specification_gets_a_compose_file_once():
     write("p/.project/spec.yaml", "meta: {name: demo, image: project-demo}")
     assert causes("p") == {}
@@ -108,7 +167,7 @@ def test_a_project_with_only_a_specification_gets_a_compose_file_once():
 def test_a_users_file_with_the_overrides_name_is_kept():
     write("compose.yaml", HEALTHY)
     write(OVERRIDE, "mine")
-    assert "not written by warplight" in warplight("compose", status=1).stderr
+    assert "is not an override that warplight wrote" in warplight("compose", status=1).stderr
     assert OVERRIDE.read_text() == "mine"
 
 

@@ -24,8 +24,12 @@ def test_the_library_needs_nothing_newer_than_glibc_2_17():
 @pytest.mark.parametrize(
     ("command", "advice"),
     [
-        ("docker exec -it -u me box python a.py", "-u me box /tmp/warplight profile -f true -o"),
-        ("docker compose -f a.yml exec app x", "compose -f a.yml cp app:/tmp/run.warplight ."),
+        ("enroot exec 12 python", "warplight profile -- ./enroot start FLAGS NAME CMD"),
+        ("watchdog --restart docker run image", "directly before `docker`"),
+        ("bash -c cd;/usr/bin/podman run image", "directly before `podman`"),
+        ("submit srun --container-image=a python", "directly before `srun`"),
+        ("docker -H far:2375 run image", "its engine is on far"),
+        ("podman --url ssh://me@far/run/podman.sock run image", "its engine is on far"),
         ("docker compose up", "warplight profile -- ./docker compose run --rm SERVICE"),
         ("docker -H ssh://me@far run image", "its engine is on far"),
         ("kubectl exec pod -- python", "warplight env --format kubernetes"),
@@ -39,6 +43,15 @@ def test_a_client_that_is_out_of_reach_runs_unchanged_and_is_told_what_to_type(c
     report = profile(client(name), *words)
     assert report.stdout.split() == words
     assert advice in report.stderr and "--privileged" not in report.stderr
+
+
+def test_the_notice_comes_before_the_commands_own_output():
+    said = profile("sh", "-c", "echo started >&2; true docker run image").stderr.splitlines()
+    assert "cannot record through `sh`" in said[0] and said[1] == "started"
+
+
+def test_a_program_that_only_mentions_an_engine_gets_no_notice():
+    assert "cannot record" not in profile("true", "--backend", "docker").stderr
 
 
 def test_a_missing_engine_is_not_found_and_leaves_no_report():

@@ -4,6 +4,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from dockerd import Dockerd, DockerUser
 from sshd import Host
 from testbed import TESTER, Bed, User
 
@@ -45,6 +46,22 @@ def tester(users, monkeypatch):
 @pytest.fixture(params=["rootful", "rootless"])
 def user(request, users, monkeypatch):
     return in_new_folder(users[request.param], monkeypatch)
+
+
+@pytest.fixture(scope="session")
+def docker_user(bed):
+    dockerd = Dockerd(bed, TESTER.pw_gid)
+    try:
+        yield DockerUser(dockerd, TESTER)
+    finally:
+        dockerd.close()
+
+
+@pytest.fixture
+def docker(docker_user, monkeypatch):
+    """The tester, who may use Docker's own engine."""
+    yield in_new_folder(docker_user, monkeypatch)
+    docker_user.remove_containers()
 
 
 @pytest.fixture

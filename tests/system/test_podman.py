@@ -172,16 +172,42 @@ def test_dockers_client_records_behind_a_wrapper(user):
     assert_exact(user.profile(*docker, "--user", "4321", user.image(), *WORK), user)
 
 
-def test_the_advice_for_exec_works_as_printed(root):
-    root.run(
-        "podman", "run", "-d", "--name", "box", "--network", "none", root.image(), "sleep", 600
+def test_exec_records_in_a_running_container(user):
+    user.run(
+        "podman", "run", "-d", "--name", "box", "--network", "none", user.image(), "sleep", 600
     )
-    said = root.profile("podman", "exec", "box", *WORK, name="empty").stderr
-    steps = [line.strip() for line in said.splitlines() if line.startswith("    podman ")]
-    root.run("sh", "-ec", "\n".join(steps))
-    root.run("podman", "rm", "--force", "--time", "0", "box")
-    assert "[workload-outside-process-tree]" in said
-    assert_exact(Report("run"), root)
+    try:
+        assert_exact(user.profile("podman", "exec", "box", *WORK), user)
+        assert_exact(user.profile("podman", "exec", "-l", *WORK, name="latest"), user)
+        assert user.run("podman", "exec", "box", "ls", "-A", "/tmp").stdout == ""
+    finally:
+        user.run("podman", "rm", "--force", "--time", "0", "box")
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "podman --connection far",
+        "podman --remote",
+        "podman --url ssh://me@far.invalid/run/podman.sock",
+        "env CONTAINER_CONNECTION=far podman",
+    ],
+)
+def test_a_connection_to_another_machine_is_recognised(tester, start):
+    """Only Podman's own settings are read: in place of `run`, the client prints its arguments."""
+    settings = Path("containers.conf").resolve()
+    settings.write_text(
+        (tester.home / "containers.conf").read_text() + 'active_service = "far"\n'
+        '[engine.service_destinations.far]\nuri = "ssh://me@far.invalid/run/podman.sock"\n'
+    )
+    Path("podman").write_text(
+        '#!/bin/sh\ncase " $* " in *" run "*) exec echo "$@";; esac\nexec /usr/bin/podman "$@"\n'
+    )
+    Path("podman").chmod(0o755)
+    env = {"CONTAINERS_CONF": settings, "PATH": f"{Path.cwd()}:{tester.env['PATH']}"}
+    report = tester.profile(*start.split(), "run", "image", env=env)
+    assert "its engine is on far.invalid" in report.stderr and "warplight" not in report.stdout
+    assert "/.warplight" in tester.profile("podman", "run", "image", name="near", env=env).stdout
 
 
 def test_variables_from_env_record_in_a_container_that_sees_only_the_report(tester):

@@ -14,6 +14,7 @@ CONDA = ROOT / "target/system-tools/conda"
 TESTER = pwd.getpwnam("warplight-test")
 OPS = ["repeat,3", "push,step", "kernel,saxpy,10,5000", "pop", "join", "memcpy,h2d,64,2", "sync"]
 WORK = ["/bin/workload", *OPS]
+APPLETS = "cat chmod dd env grep head ls mkdir rm sh sleep tr true wc"
 
 
 def assert_exact(report, owner):
@@ -41,11 +42,12 @@ def make_images(folder):
     }
     for root in roots.values():
         put(root, shutil.which("busybox"), "bin/busybox")
-        for applet in ["sh", "grep", "sleep", "true", "cat", "env"]:
+        for applet in APPLETS.split():
             (root / "bin" / applet).symlink_to("busybox")
         for name in ["etc", "tmp", "proc", "sys", "dev", "var/tmp"]:
             (root / name).mkdir(parents=True)
-        (root / "tmp").chmod(0o1777)
+        for name in ["tmp", "var/tmp"]:
+            (root / name).chmod(0o1777)
         (root / "etc/passwd").write_text("root:x:0:0::/:/bin/sh\n")
         (root / "etc/group").write_text("root:x:0:\n")
 
@@ -94,12 +96,12 @@ class Bed:
 class User:
     """Runs commands as one user, with a Podman of their own."""
 
-    def __init__(self, bed, entry):
+    def __init__(self, bed, entry, name=None):
         self.bed, self.uid, self.gid = bed, entry.pw_uid, entry.pw_gid
-        self.home = home = bed.folder / entry.pw_name
+        self.home = home = bed.folder / (name or entry.pw_name)
         self.imported, self.service = set(), None
-        for name in ["run", "tmp", "docker/cli-plugins"]:
-            (home / name).mkdir(parents=True)
+        for folder in ["run", "tmp", "docker/cli-plugins"]:
+            (home / folder).mkdir(parents=True)
         (home / "docker/cli-plugins/docker-compose").symlink_to(bed.bin / "docker-compose")
         (home / "docker/config.json").write_text("{}")
         (home / "containers.conf").write_text(

@@ -17,6 +17,7 @@ use warplight_host::placement;
 use warplight_log::{RAW_FOLDER, Settings, variable};
 use warplight_report::{Knowledge, folder};
 
+use crate::container::Staging;
 use crate::profile::{self, Lane, Output, Variables};
 use crate::{console, diagnosis, input};
 
@@ -127,6 +128,10 @@ impl Standing {
             shown = output.shown;
         }
         let report = std::path::absolute(&shown)?;
+        // Staged logs may have gone with the host's temporary files, and left their link behind.
+        if !report.join(RAW_FOLDER).exists() {
+            let _ = fs::remove_file(report.join(RAW_FOLDER));
+        }
         for folder in [RAW_FOLDER, folder::RUNS] {
             fs::create_dir_all(report.join(folder))
                 .with_context(|| format!("cannot write to {}", shown.display()))?;
@@ -191,6 +196,7 @@ fn finish(name: &Path) -> Result<ExitCode> {
             counted(left, "log", "logs")
         );
     }
+    drop(Staging::left_in(report.folder()));
     console::notice(format_args!("{shown} holds {}, all as Parquet", counted(all, "process", "processes")));
     Ok(ExitCode::SUCCESS)
 }

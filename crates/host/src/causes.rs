@@ -214,8 +214,19 @@ catalogue! {
 }
 
 /// Programs that hand the work to a process that is not their descendant, or that drop our variables.
-const CLIENTS: [&str; 9] =
-    ["docker", "podman", "docker-compose", "kubectl", "sbatch", "qsub", "ssh", "sudo", "systemctl"];
+const CLIENTS: [&str; 11] = [
+    "docker",
+    "podman",
+    "nerdctl",
+    "enroot",
+    "docker-compose",
+    "kubectl",
+    "sbatch",
+    "qsub",
+    "ssh",
+    "sudo",
+    "systemctl",
+];
 
 pub fn entry(id: &str) -> Option<&'static Entry> {
     CATALOGUE.iter().find(|entry| entry.id == id)
@@ -239,13 +250,16 @@ impl Cause {
     /// Why no process of a job started CUDA. `failure` is how its command failed, if it did.
     pub fn of_unstarted_cuda(facts: &DriverFacts, command: &str, failure: Option<&str>) -> Self {
         let program = Path::new(command).file_name().and_then(|name| name.to_str()).unwrap_or(command);
+        // These start their programs on other nodes, so this one's driver says nothing.
+        let is_here =
+            !["srun", "salloc", "mpirun", "mpiexec"].contains(&program.split('.').next().unwrap_or(program));
         let (id, evidence) = if CLIENTS.contains(&program) {
             ("workload-outside-process-tree", format!("{program} runs its workload out of warplight's reach"))
-        } else if !facts.kernel_driver && !facts.library_on_path {
+        } else if is_here && !facts.kernel_driver && !facts.library_on_path {
             ("no-driver", "this machine has no NVIDIA driver, so no GPU can be used".to_owned())
         } else if let Some(failure) = failure {
             ("launcher-error", format!("{program} {failure} before it called cuInit"))
-        } else if let Some(hidden) = facts.invisible_gpus() {
+        } else if let Some(hidden) = facts.invisible_gpus().filter(|_| is_here) {
             ("gpu-not-visible", format!("no process started CUDA, and {hidden}"))
         } else {
             ("cuda-not-started", format!("neither {program} nor its children called cuInit"))
@@ -300,6 +314,7 @@ mod tests {
         let healthy = DriverFacts { kernel_driver: true, device_node: true, ..DriverFacts::default() };
         let id = |facts: &DriverFacts, command, failure| Cause::of_unstarted_cuda(facts, command, failure).id;
         assert_eq!(id(&DriverFacts::default(), "python", None), "no-driver");
+        assert_eq!(id(&DriverFacts::default(), "srun", None), "cuda-not-started");
         assert_eq!(id(&healthy, "/usr/bin/sbatch", None), "workload-outside-process-tree");
         assert_eq!(id(&healthy, "python", Some("exited with 1")), "launcher-error");
         assert_eq!(

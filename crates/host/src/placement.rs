@@ -112,7 +112,8 @@ pub(crate) fn is_noexec(disk: &rustix::fs::StatVfs) -> bool {
     disk.f_flag.bits() & NOEXEC != 0
 }
 
-fn usable(folder: &Path) -> io::Result<()> {
+/// Whether a library could be stored in this folder and loaded from it.
+pub fn usable(folder: &Path) -> io::Result<()> {
     rustix::fs::access(folder, Access::WRITE_OK)?;
     allows_execution(folder)
 }

@@ -1,13 +1,11 @@
 //! What stops a Compose project from starting, or from being profiled with the least privilege.
 
 use std::collections::HashSet;
-use std::process::{Command, Stdio};
-use std::sync::mpsc;
-use std::time::Duration;
 
 use warplight_host::causes::Cause;
 
 use super::project::{Project, Service, valid_name};
+use super::tool::existing_volumes;
 use super::yaml::Node;
 use crate::container::shell_line;
 
@@ -15,7 +13,6 @@ const TOP_LEVEL_KEYS: [&str; 9] =
     ["version", "name", "include", "services", "networks", "volumes", "configs", "secrets", "models"];
 /// What people add in the hope of making a profiler work.
 const HOPEFUL_CAPABILITIES: [&str; 4] = ["ALL", "SYS_ADMIN", "SYS_PTRACE", "PERFMON"];
-const ENGINE_PATIENCE: Duration = Duration::from_secs(5);
 
 pub struct Finding {
     pub cause: Cause,
@@ -161,20 +158,12 @@ fn is_stale(volume: &str, project: &str) -> bool {
         && !owner.ends_with(&project)
 }
 
-/// One name a line, or `None` if no engine answers.
-fn existing_volumes() -> Option<String> {
-    let (sender, receiver) = mpsc::channel();
-    std::thread::spawn(move || {
-        sender.send(Command::new("docker").args(["volume", "ls", "--quiet"]).stdin(Stdio::null()).output())
-    });
-    let listed =
-        receiver.recv_timeout(ENGINE_PATIENCE).ok()?.ok().filter(|listed| listed.status.success())?;
-    Some(String::from_utf8_lossy(&listed.stdout).into_owned())
-}
-
 pub fn gpu(service: &Service<'_>) -> Option<Finding> {
-    let (file, node) = service.parts.first().filter(|_| !service.has_gpu())?;
-    let evidence = format!("{}: {} has no GPU reservation", file.place(node), service.name);
+    if service.has_gpu() {
+        return None;
+    }
+    let place = service.parts.first().map_or("an included file".into(), |(file, node)| file.place(node));
+    let evidence = format!("{place}: {} has no GPU reservation", service.name);
     let fix = "the override adds one; to keep it, give the service:\n\
                deploy: {resources: {reservations: {devices: [{driver: nvidia, count: all, capabilities: [gpu]}]}}}";
     Some(finding("gpu-not-visible", false, evidence, fix))

@@ -2,8 +2,11 @@
 //! its services record. The user's own files are only ever read.
 
 mod checks;
+mod choice;
+mod files;
 mod grant;
 mod project;
+mod tool;
 mod write;
 mod yaml;
 
@@ -15,12 +18,15 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, bail};
 use serde_json::json;
 use warplight_analysis::text::for_terminal_lines;
+use warplight_log::Identity;
 
 use self::checks::Finding;
+use self::choice::Choice;
 use self::grant::Grant;
 use self::project::{File, Project, Service, valid_name};
-use crate::container::luggage::{Luggage, Opened};
-use crate::container::shell_line;
+use self::tool::Compose;
+use crate::container::luggage::{Luggage, Opened, Reach};
+use crate::container::{Staging, shell_line};
 use crate::env::Standing;
 use crate::{console, env};
 
@@ -81,7 +87,9 @@ impl Outcome {
             self.written.push(path.clone());
             project.files.push(File::read(path)?);
         }
-        let services = project.services();
+        let compose = Compose::find();
+        let resolved = compose.as_ref().map(|compose| compose.resolve(project));
+        let services = project.services(resolved.as_ref().and_then(|resolved| resolved.as_ref().ok()));
         self.findings.extend(checks::services_block(project));
         if let Some(finding) = checks::misplaced(project) {
             self.findings.push(finding);
@@ -95,19 +103,26 @@ impl Outcome {
                 "Compose reads `name: {name}` as {valid}; after `-p`, only lower case will do"
             ));
         }
+        if let Some(Err(refusal)) = &resolved {
+            self.notes.push(format!("the files were read as they stand, because Compose says: {refusal}"));
+        }
         let (grant, why) =
             if args.counters { Grant::for_this_host() } else { (Grant::Nothing, String::new()) };
         self.findings
             .extend(services.iter().filter_map(|service| checks::privileges(service, grant.capability())));
-        if services.is_empty() {
-            let included = project.merged("include").exists();
-            self.notes.extend(
-                included.then(|| "`include` is not followed; name the file that defines the service".into()),
-            );
+        let is_complete = matches!(resolved, Some(Ok(_))) || !project.merged("include").exists();
+        if !is_complete {
+            self.notes
+                .push("only Compose can follow `include`; or name the file that defines the service".into());
+        }
+        // A check need not choose among GPU services, nor know those that it cannot see.
+        let needs_no_choice =
+            args.check && args.service.is_empty() && (!is_complete || services.iter().any(Service::has_gpu));
+        if services.is_empty() || needs_no_choice {
             return Ok(());
         }
-        let chosen = choose(&services, &args.service)?;
-        self.findings.extend(chosen.iter().filter_map(|service| checks::gpu(service)));
+        let choice = Choice::make(project, &services, &args.service, is_complete)?;
+        self.findings.extend(choice.services.iter().filter_map(|service| checks::gpu(service)));
         if args.check {
             return Ok(());
         }
@@ -118,45 +133,35 @@ impl Outcome {
                     .to_owned()
             }));
         }
-        self.write_override(project, &chosen, &grant, args)
+        self.write_override(project, &choice, &grant, &compose.unwrap_or_default(), args)
     }
 
     fn write_override(
         &mut self,
         project: &Project,
-        chosen: &[&Service<'_>],
+        choice: &Choice<'_>,
         grant: &Grant,
+        compose: &Compose,
         args: &Args,
     ) -> Result<()> {
         let base = &project.files[0].path;
         let path = base.with_file_name(OVERRIDE);
-        if *base == path {
+        if project.files.iter().any(|file| file.path.ends_with(OVERRIDE)) {
             bail!("{OVERRIDE} is the override that this command writes; name the project's own file");
         }
-        write::check_replaceable(&path)?;
+        let file = write::check_override(&path)?;
         // The name goes through the patterns of `-o`.
         let beside = || base.with_file_name("compose").to_string_lossy().replace('%', "%%").into();
         let standing = Standing::create(&args.output.clone().unwrap_or_else(beside), false)?;
-        let luggage = Luggage::pack(Some(ROOT), &env::variables(&standing.settings(), &standing.library));
-        Opened::open(&standing.report, &luggage).context("cannot open the report to the containers")?;
-        write::profiling_override(&path, chosen, &luggage, grant)?;
+        let luggage = pack(&standing).context("cannot open the report to the containers")?;
+        write::profiling_override(&file, &choice.services, &luggage, grant)?;
 
-        let mut words: Vec<OsString> = vec!["docker".into(), "compose".into()];
-        let renamed = project.given_name().filter(|(name, _)| *name != valid_name(name));
-        words.extend(renamed.into_iter().flat_map(|(name, _)| ["-p".into(), valid_name(&name).into()]));
-        words.extend(
-            project
-                .files
-                .iter()
-                .map(|file| &file.path)
-                .chain([&path])
-                .flat_map(|it| ["-f".into(), it.into()]),
-        );
-        words.extend(["up"].into_iter().chain(chosen.iter().map(|service| service.name)).map(Into::into));
-        let report = console::shell_word(&standing.shown);
+        let start = [&compose.words[..], &project.flags(), &["-f".into(), path.clone().into()]].concat();
+        let lines = choice.commands().into_iter().map(|words| shell_line(&[&start[..], &words].concat()));
         self.notes.push(format!(
-            "to record, and to read the report:\n    {}\n    warplight stats {report}",
-            shell_line(&words)
+            "to record, and to read the report:\n    {}\n    warplight stats {}",
+            lines.collect::<Vec<_>>().join("\n    "),
+            console::shell_word(&standing.shown)
         ));
         self.written.push(path);
         Ok(())
@@ -183,19 +188,15 @@ impl Outcome {
     }
 }
 
-/// The services that were named, or else those that have a GPU, or seem to want one.
-fn choose<'a>(services: &'a [Service<'a>], named: &[String]) -> Result<Vec<&'a Service<'a>>> {
-    let all = || services.iter().take(20).map(|service| service.name).collect::<Vec<_>>().join(", ");
-    if let Some(unknown) = named.iter().find(|name| services.iter().all(|service| service.name != *name)) {
-        bail!("there is no service {unknown:?}; the project has {}", all());
+/// What the services mount, in places that the engine's root can reach.
+fn pack(standing: &Standing) -> io::Result<Luggage> {
+    let mut staging = Staging::lasting(&standing.report, &Identity::of_this_process().id());
+    if staging.must_stage(&standing.report) {
+        staging.take_logs(&standing.report)?;
     }
-    let rules: [&dyn Fn(&Service<'_>) -> bool; 3] = [
-        &|service| named.iter().any(|name| name == service.name),
-        &|service| service.has_gpu(),
-        &|service| services.len() == 1 || service.looks_like_cuda(),
-    ];
-    let mut choices = rules.iter().map(|rule| services.iter().filter(|it| rule(it)).collect::<Vec<_>>());
-    choices.find(|chosen| !chosen.is_empty()).with_context(|| {
-        format!("no service has a GPU reservation; name the one to profile with `--service NAME` ({})", all())
-    })
+    let variables = env::variables(&standing.settings(), &standing.library);
+    let mut luggage = Luggage::pack(Some(ROOT), &variables, Reach::ThisHost);
+    staging.copy_libraries(&mut luggage, |mount| staging.must_stage(&mount.source))?;
+    Opened::open(&standing.report, &luggage)?;
+    Ok(luggage)
 }

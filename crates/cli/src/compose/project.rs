@@ -1,16 +1,18 @@
 //! Finding a project's Compose files and its AI Workbench specification, and reading its services.
 
 use std::collections::HashMap;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::{env, fs};
 
 use anyhow::{Result, bail};
 
+use super::files::{self, Files};
 use super::yaml::Node;
 
 pub const SPEC: &str = ".project/spec.yaml";
-/// In Compose's order of preference.
-const NAMES: [&str; 4] = ["compose.yaml", "compose.yml", "docker-compose.yml", "docker-compose.yaml"];
+/// Any of these makes an engine give the service NVIDIA's GPUs.
+const GPU_CAPABILITIES: [&str; 8] =
+    ["gpu", "nvidia", "compute", "compat32", "graphics", "utility", "video", "display"];
 const MAX_EXTENDS: usize = 8;
 /// Deep enough for `services.NAME.deploy.resources.reservations.devices`.
 const MERGE_DEPTH: usize = 6;
@@ -21,8 +23,10 @@ pub struct File {
 }
 
 pub struct Project {
-    /// The Compose file, then the override that Compose would add by itself. There may be neither.
+    /// Those that Compose would read by itself, in its order. There may be none.
     pub files: Vec<File>,
+    /// The `.env` files, if naming `files` with `-f` would leave one of them unread.
+    pub env_files: Vec<PathBuf>,
     pub spec: Option<File>,
     /// The folder that holds `.project`, or else the one that was named.
     pub folder: PathBuf,
@@ -30,8 +34,10 @@ pub struct Project {
 
 pub struct Service<'a> {
     pub name: &'a str,
-    /// One for each file that defines it, with what it extends.
+    /// One for each file that defines it, with what it extends. A service from an `include` has none.
     pub parts: Vec<(&'a File, Node)>,
+    /// Its settings as Compose resolves them, or else as those parts give them.
+    pub settings: Node,
 }
 
 impl File {
@@ -53,45 +59,57 @@ impl Project {
             _ if given.ends_with(SPEC) && given.exists() => (parent(&parent(given)), None),
             _ => (parent(given), Some(given.to_owned())),
         };
-        let root = std::path::absolute(start.join("."))?.ancestors().position(|it| it.join(SPEC).is_file());
-        let folder = (0..root.unwrap_or(0)).fold(start.clone(), |folder, _| match folder.file_name() {
-            Some(_) => parent(&folder),
-            None => folder.join(".."),
-        });
-        let spec = root.map(|_| File::read(folder.join(SPEC))).transpose()?;
+        let root = parents(&start).find(|folder| folder.join(SPEC).is_file());
+        let spec = root.as_ref().map(|folder| File::read(folder.join(SPEC))).transpose()?;
+        let folder = root.unwrap_or_else(|| start.clone());
 
-        let in_folder = |folder: &Path| NAMES.iter().map(|name| folder.join(name)).find(|path| path.exists());
         let from_spec = spec.as_ref().map(|spec| spec.root.at("environment.compose_file_path"));
         let from_spec = from_spec.map(|path| folder.join(path.text().trim_start_matches('/')));
-        let searched = named.is_none();
-        let found = named
-            .or(from_spec.filter(|path| path.is_file()))
-            .or_else(|| [&start, &folder, &folder.join("deploy")].into_iter().find_map(|it| in_folder(it)));
+        let found = match (named, from_spec.filter(|path| path.is_file())) {
+            (Some(named), _) => Some(Files { paths: vec![named], env_files: Vec::new() }),
+            (None, Some(path)) => Some(Files::with_override(path)),
+            (None, None) if spec.is_some() => Files::listed(&start).or_else(|| {
+                [&start, &folder, &folder.join("deploy")].into_iter().find_map(|it| Files::in_folder(it))
+            }),
+            (None, None) => {
+                Files::listed(&start).or_else(|| parents(&start).find_map(|it| Files::in_folder(&it)))
+            }
+        };
         if found.is_none() && spec.is_none() {
             let start = std::path::absolute(start.join("."))?;
-            bail!("{} has no {} and no {SPEC}; name the file", start.display(), NAMES.join(", "));
+            let names = files::NAMES.join(", ");
+            bail!("neither {} nor a folder above it has {names} or {SPEC}; name the file", start.display());
         }
-        let overrides = found.iter().filter(|_| searched).flat_map(|base| {
-            ["override.yml", "override.yaml"].map(|extension| base.with_extension(extension))
-        });
-        let paths = found.clone().into_iter().chain(overrides.filter(|path| path.is_file()).take(1));
-        Ok(Self { files: paths.map(File::read).collect::<Result<_>>()?, spec, folder })
+        let Files { paths, env_files } = found.unwrap_or_default();
+        Ok(Self { files: paths.into_iter().map(File::read).collect::<Result<_>>()?, env_files, spec, folder })
+    }
+
+    /// The flags with which Compose reads this same project, wherever it is started.
+    pub fn flags(&self) -> Vec<OsString> {
+        let mut words: Vec<OsString> = Vec::new();
+        // Workbench gives the name itself, so Compose would not come to it alone.
+        if let Some((name, _)) =
+            self.given_name().filter(|(name, _)| self.spec.is_some() || *name != valid_name(name))
+        {
+            words.extend(["-p".into(), valid_name(&name).into()]);
+        }
+        words.extend(self.env_files.iter().flat_map(|path| ["--env-file".into(), path.into()]));
+        words.extend(self.files.iter().flat_map(|file| ["-f".into(), file.path.clone().into()]));
+        words
+    }
+
+    /// A variable of Compose's own, and where it comes from.
+    pub fn variable(&self, name: &str) -> Option<(String, String)> {
+        let beside = self.files.first().map(|file| file.path.with_file_name(".env"));
+        files::variable(name, self.env_files.iter().rev().chain(&beside))
     }
 
     /// The name that Compose will be told to use, and where it comes from.
     pub fn given_name(&self) -> Option<(String, String)> {
-        const VARIABLE: &str = "COMPOSE_PROJECT_NAME";
         let from_spec = self.spec.as_ref().map(|spec| (spec, spec.root.at("meta.name")));
         let from_spec = from_spec
             .map(|(spec, name)| (name.text().to_owned(), format!("`meta.name` at {}", spec.place(&name))));
-        let from_shell = env::var(VARIABLE).ok().map(|name| (name, format!("the variable {VARIABLE}")));
-        let from_file = self.files.first().and_then(|file| {
-            let path = file.path.with_file_name(".env");
-            let text = fs::read_to_string(&path).ok()?;
-            let (_, value) = variables(&text).filter(|(name, _)| *name == VARIABLE).last()?;
-            Some((value.to_owned(), format!("{VARIABLE} in {}", path.display())))
-        });
-        [from_spec, from_shell, from_file]
+        [from_spec, self.variable("COMPOSE_PROJECT_NAME")]
             .into_iter()
             .flatten()
             .find(|(name, _)| !name.is_empty() && !name.contains('$'))
@@ -102,19 +120,45 @@ impl Project {
         self.files.iter().fold(Node::default(), |all, file| all.overlaid(&file.root.get(key), MERGE_DEPTH))
     }
 
-    pub fn services(&self) -> Vec<Service<'_>> {
+    /// `resolved` is the project as Compose gives it, if Compose could be asked.
+    pub fn services<'a>(&'a self, resolved: Option<&'a Node>) -> Vec<Service<'a>> {
         let mut services: Vec<Service<'_>> = Vec::new();
         let (mut positions, mut read) = (HashMap::new(), HashMap::new());
+        let mut position = |services: &mut Vec<Service<'a>>, name: &'a str| {
+            *positions.entry(name).or_insert_with(|| {
+                services.push(Service { name, parts: Vec::new(), settings: Node::default() });
+                services.len() - 1
+            })
+        };
+        let defined = |root: &'a Node| {
+            root.entries().filter(|(key, _)| *key == "services").flat_map(|(_, services)| services.entries())
+        };
         for file in &self.files {
-            let defined = file.root.entries().filter(|(key, _)| *key == "services");
-            for (name, node) in defined.flat_map(|(_, services)| services.entries()) {
-                let position = *positions.entry(name).or_insert(services.len());
-                services.extend((position == services.len()).then(|| Service { name, parts: Vec::new() }));
-                services[position].parts.push((file, extended(file, node, MAX_EXTENDS, &mut read)));
+            for (name, node) in defined(&file.root) {
+                let (at, part) =
+                    (position(&mut services, name), extended(file, node, MAX_EXTENDS, &mut read));
+                services[at].settings = services[at].settings.overlaid(&part, MERGE_DEPTH);
+                services[at].parts.push((file, part));
             }
         }
+        for (name, node) in resolved.into_iter().flat_map(defined) {
+            let at = position(&mut services, name);
+            services[at].settings = node.clone();
+        }
+        // `!reset` removes a whole service.
+        services.retain(|service| service.settings.exists());
         services
     }
+}
+
+/// A folder and those above it, as paths that start as it does.
+fn parents(start: &Path) -> impl Iterator<Item = PathBuf> {
+    let depth = std::path::absolute(start.join(".")).map_or(1, |path| path.ancestors().count());
+    let up = |folder: &PathBuf| match folder.file_name() {
+        Some(_) => folder.parent().map(Path::to_owned),
+        None => Some(folder.join("..")),
+    };
+    std::iter::successors(Some(start.to_owned()), up).take(depth)
 }
 
 /// `read` holds the other files that were needed so far.
@@ -134,14 +178,6 @@ fn extended(file: &File, service: &Node, remaining: usize, read: &mut HashMap<Pa
     extended(file, &base, remaining - 1, read).overlaid(service, MERGE_DEPTH)
 }
 
-/// The `NAME=value` lines of a `.env` file.
-fn variables(text: &str) -> impl Iterator<Item = (&str, &str)> {
-    text.trim_start_matches('\u{feff}').lines().filter_map(|line| {
-        let (name, value) = line.trim().trim_start_matches("export ").split_once('=')?;
-        Some((name.trim(), value.split(" #").next()?.trim().trim_matches(['"', '\''])))
-    })
-}
-
 /// The nearest name that Compose accepts for a project or a service.
 pub fn valid_name(name: &str) -> String {
     let kept =
@@ -150,9 +186,11 @@ pub fn valid_name(name: &str) -> String {
 }
 
 impl Service<'_> {
-    /// The values at a path of keys, one for each file that has it.
+    /// The values at a path of keys, one for each file whose value counts.
     pub fn at(&self, path: &str) -> impl Iterator<Item = (&File, Node)> {
-        self.parts.iter().map(move |(file, node)| (*file, node.at(path))).filter(|(_, node)| node.exists())
+        let first = self.parts.iter().rposition(|(_, node)| node.replaces(path)).unwrap_or(0);
+        let values = self.parts[first..].iter().map(move |(file, node)| (*file, node.at(path)));
+        values.filter(|(_, node)| node.exists())
     }
 
     /// The entries of a list, from every file.
@@ -161,23 +199,53 @@ impl Service<'_> {
             .flat_map(|(file, list)| list.items().iter().map(|item| (file, item.clone())).collect::<Vec<_>>())
     }
 
-    pub fn text(&self, path: &str) -> String {
-        self.at(path).last().map(|(_, node)| node.text().to_owned()).unwrap_or_default()
+    pub fn has_gpu(&self) -> bool {
+        let lists =
+            |list: Node, wanted: &dyn Fn(&str) -> bool| list.items().iter().any(|it| wanted(it.text()));
+        let reserves = |device: &Node| {
+            device.get("driver").text() == "nvidia"
+                || lists(device.get("capabilities"), &|name| GPU_CAPABILITIES.contains(&name))
+                || lists(device.get("device_ids"), &|id| id.starts_with("nvidia.com/"))
+        };
+        let names_gpu = |device: &Node| {
+            [&device.get("source"), &device.get("target"), device]
+                .iter()
+                .any(|it| it.text().contains("nvidia"))
+        };
+        let (settings, gpus) = (&self.settings, self.settings.get("gpus"));
+        settings.at("deploy.resources.reservations.devices").items().iter().any(reserves)
+            || settings.get("devices").items().iter().any(names_gpu)
+            || !gpus.text().is_empty()
+            || !gpus.items().is_empty()
+            || settings.get("runtime").text() == "nvidia"
     }
 
-    pub fn has_gpu(&self) -> bool {
-        let reserves = |device: Node| device.get("capabilities").items().iter().any(|it| it.text() == "gpu");
-        let names_gpu =
-            |device: Node| [device.get("source"), device].iter().any(|it| it.text().contains("nvidia"));
-        self.items("deploy.resources.reservations.devices").any(|(_, device)| reserves(device))
-            || self.items("devices").any(|(_, device)| names_gpu(device))
-            || self.at("gpus").next().is_some()
-            || self.text("runtime") == "nvidia"
+    /// Whether a plain `up` starts it, with these profiles enabled.
+    pub fn is_enabled(&self, enabled: &[&str]) -> bool {
+        let profiles = self.settings.get("profiles");
+        profiles.items().is_empty()
+            || enabled.contains(&"*")
+            || profiles.items().iter().any(|profile| enabled.contains(&profile.text()))
+    }
+
+    /// Whether its command only keeps the container alive, for the work to be started with `exec`.
+    pub fn is_idle(&self) -> bool {
+        let mut line = String::new();
+        for part in ["entrypoint", "command"].map(|key| self.settings.get(key)) {
+            line.extend(part.items().iter().chain([&part]).flat_map(|word| [word.text(), " "]));
+        }
+        let words: Vec<&str> = line.split([' ', '\n', '"', '\'']).filter(|word| !word.is_empty()).collect();
+        match words[..] {
+            [.., program, "infinity" | "inf"] => program.ends_with("sleep"),
+            [.., program, "-f" | "-F", "/dev/null"] => program.ends_with("tail"),
+            [shell] => ["sh", "bash"].contains(&shell.rsplit('/').next().unwrap_or(shell)),
+            _ => false,
+        }
     }
 
     /// Whether its image's name suggests that it runs CUDA.
     pub fn looks_like_cuda(&self) -> bool {
-        let image = self.text("image").to_lowercase();
+        let image = self.settings.get("image").text().to_lowercase();
         "cuda nvidia nvcr torch tensorflow jax vllm rapids gpu project-"
             .split(' ')
             .any(|word| image.contains(word))

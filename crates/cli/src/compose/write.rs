@@ -1,11 +1,9 @@
 //! The two files that `compose` can write: the override, and a Compose file for a project with none.
 
 use std::ffi::OsStr;
-use std::fs::{self, File};
-use std::io::{self, Write};
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use serde_json::Value;
 
 use super::checks::capability;
@@ -13,6 +11,7 @@ use super::grant::Grant;
 use super::project::{self, Service, valid_name};
 use crate::container::luggage::Luggage;
 use crate::env::as_text;
+use crate::output_file::{OutputFile, Replace};
 
 /// The first line of an override. No file without it is ever replaced.
 const HEADING: &str =
@@ -34,18 +33,14 @@ fn gpu_reservation(count: &str) -> String {
     )
 }
 
-pub fn check_replaceable(path: &Path) -> Result<()> {
-    match fs::read_to_string(path) {
-        Ok(text) if text.trim_start_matches('\u{feff}').starts_with(HEADING) && !path.is_symlink() => Ok(()),
-        Err(error) if error.kind() == io::ErrorKind::NotFound && !path.is_symlink() => Ok(()),
-        _ => {
-            bail!("{} was not written by warplight, so it stays as it is; move it away first", path.display())
-        }
-    }
+pub fn check_override(path: &Path) -> Result<OutputFile> {
+    let recognise = |text: &str| text.trim_start_matches('\u{feff}').starts_with(HEADING);
+    let what = "an override that warplight wrote";
+    OutputFile::check(path, Replace::EarlierOutput { recognise, what, advice: "move it away first" })
 }
 
 pub fn profiling_override(
-    path: &Path,
+    file: &OutputFile,
     services: &[&Service<'_>],
     luggage: &Luggage,
     grant: &Grant,
@@ -72,7 +67,9 @@ pub fn profiling_override(
                     "      - /dev/nvidia-caps:/dev/nvidia-caps:ro\n    devices: [\"{node}:{node}:r\"]\n"
                 );
             }
-            Grant::Capability(name) if service.items("cap_add").all(|(_, has)| capability(&has) != *name) => {
+            Grant::Capability(name)
+                if service.settings.get("cap_add").items().iter().all(|has| capability(has) != *name) =>
+            {
                 text += &format!("    cap_add: [{name}]\n");
             }
             _ => {}
@@ -81,7 +78,7 @@ pub fn profiling_override(
             text += &gpu_reservation("all");
         }
     }
-    fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))
+    file.write(|file| file.write_all(text.as_bytes()))
 }
 
 /// A Compose file with one service, which is the container that AI Workbench builds for the project.
@@ -110,6 +107,6 @@ pub fn from_spec(spec: &project::File) -> Result<String> {
 }
 
 pub fn new_file(path: &Path, text: &str) -> Result<()> {
-    let written = File::create_new(path).and_then(|mut file| file.write_all(text.as_bytes()));
-    written.with_context(|| format!("cannot write {}", path.display()))
+    OutputFile::check(path, Replace::None { advice: "move it away first" })?
+        .write(|file| file.write_all(text.as_bytes()))
 }

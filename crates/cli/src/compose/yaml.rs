@@ -22,6 +22,8 @@ pub struct Node {
     /// From 1. A mapping's value has the line of its key.
     pub line: u64,
     value: Value,
+    /// It has the tag `!override` or `!reset`, so what earlier files gave it does not count.
+    replaces: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -50,7 +52,7 @@ impl Node {
         parsed.map_err(|error| anyhow!("{} is not valid YAML: {error}", path.display()))
     }
 
-    fn parse(text: &str) -> Result<Self, String> {
+    pub fn parse(text: &str) -> Result<Self, String> {
         // The parser needs the last line to end.
         let text = format!("{}\n", text.trim_start_matches('\u{feff}'));
         let mut parser = Parser::new();
@@ -84,6 +86,16 @@ impl Node {
         self.entries().find(|(name, _)| *name == key).map(|(_, node)| node.clone()).unwrap_or_default()
     }
 
+    /// Whether a tag on the way to this path discards what earlier files have there.
+    pub fn replaces(&self, path: &str) -> bool {
+        let mut node = self.clone();
+        self.replaces
+            || path.split('.').any(|key| {
+                node = node.get(key);
+                node.replaces
+            })
+    }
+
     pub fn exists(&self) -> bool {
         !matches!(self.value, Value::Absent)
     }
@@ -113,6 +125,7 @@ impl Node {
     /// This with `other` on top, as Compose merges files. Below `depth` levels, `other` replaces it.
     pub fn overlaid(&self, other: &Self, depth: usize) -> Self {
         let value = match (&self.value, &other.value) {
+            _ if other.replaces => return other.clone(),
             (_, Value::Absent) => return self.clone(),
             (Value::List(ours), Value::List(theirs)) => Value::List([&ours[..], theirs].concat().into()),
             (Value::Map(ours), Value::Map(theirs)) if depth > 0 => {
@@ -129,7 +142,7 @@ impl Node {
             }
             _ => return other.clone(),
         };
-        Self { line: self.line, value }
+        Self { value, ..*self }
     }
 }
 
@@ -169,6 +182,12 @@ impl Builder<'_> {
         }
         let before = self.nodes;
         self.nodes += 1;
+        let tag = match &event.data {
+            EventData::Scalar { tag, .. }
+            | EventData::SequenceStart { tag, .. }
+            | EventData::MappingStart { tag, .. } => tag.clone().unwrap_or_default(),
+            _ => String::new(),
+        };
         let (anchor, value) = match event.data {
             EventData::Alias { anchor } => {
                 let found = self.anchors.get(&anchor).cloned();
@@ -188,7 +207,8 @@ impl Builder<'_> {
             }
             _ => (None, Value::Absent),
         };
-        let node = Node { line, value };
+        let value = if tag == "!reset" { Value::Absent } else { value };
+        let node = Node { line, value, replaces: tag == "!reset" || tag == "!override" };
         self.anchors.extend(anchor.map(|anchor| (anchor, (node.clone(), self.nodes - before))));
         Ok(node)
     }
@@ -209,7 +229,7 @@ impl Builder<'_> {
             if key.text() == "<<" {
                 merges.extend(if value.is_map() { std::slice::from_ref(value) } else { value.items() });
             } else if seen.insert(key.text()) {
-                entries.push((key.text().into(), Node { line: key.line, value: value.value.clone() }));
+                entries.push((key.text().into(), Node { line: key.line, ..value.clone() }));
             } else {
                 return Err(format!("line {}: the key `{}` is given twice", key.line, key.text()));
             }
@@ -226,7 +246,7 @@ mod tests {
     use super::*;
 
     const SAMPLE: &str =
-        "x: &x {a: 1, b: 2}\ny:\n  <<: *x\n  b: !reset \"3\\n\"\n  c: [\n    é,\n  ]\n  d: |\n    text";
+        "x: &x {a: 1, b: 2}\ny:\n  <<: *x\n  b: !override \"3\\n\"\n  c: [\n    é,\n  ]\n  d: |\n    text";
 
     #[test]
     fn a_merge_gives_way_to_the_mappings_own_keys() {

@@ -2,8 +2,9 @@
 
 use std::ffi::OsString;
 
-use super::line::{Line, Tool, is_among, name_of};
-use super::shell_line;
+use super::flags::{is_among, name_of};
+use super::line::{Line, Tool};
+use super::{shell_line, wrappers};
 
 /// Programs, the verbs that hand work away (none: any use), and the advice.
 const CLIENTS: [(&str, &str, &str); 5] = [
@@ -47,32 +48,64 @@ const CLIENTS: [(&str, &str, &str); 5] = [
 /// What to do in place of `command`, if it is a client that warplight cannot reach through.
 pub fn advice(command: &[OsString], line: Option<&Line>) -> Option<String> {
     let warplight = shell_line(&[std::env::current_exe().map_or("warplight".into(), Into::into)]);
-    let (client, advice) = match line {
-        Some(line) => (format!("{} {}", line.name(), line.verb()), for_container(line, &warplight)?),
-        None => {
-            let name = name_of(command.first()?);
-            let uses =
-                |verbs: &str| verbs.is_empty() || command.iter().any(|word| is_among(verbs, name_of(word)));
-            let (.., advice) =
-                CLIENTS.iter().find(|(names, verbs, _)| is_among(names, name) && uses(verbs))?;
-            (name.to_owned(), advice.replace("{warplight}", &warplight))
+    let program = wrappers::end(&wrappers::read(command));
+    let name = name_of(command.get(program)?);
+    let uses = |verbs: &str| verbs.is_empty() || command.iter().any(|word| is_among(verbs, name_of(word)));
+    let known = CLIENTS.iter().find(|(names, verbs, _)| is_among(names, name) && uses(verbs));
+    let (client, advice) = match (line, known) {
+        (Some(line), _) => (format!("{name} {}", line.verb()), for_container(line, &warplight)?),
+        (None, Some((.., advice))) => (name.to_owned(), advice.replace("{warplight}", &warplight)),
+        (None, None) => {
+            let tool = named_tool(command)?;
+            let advice =
+                format!("for the container to record, put `warplight profile --` directly before `{tool}`");
+            (name.to_owned(), advice)
         }
     };
     Some(format!("cannot record through `{client}`; {}", advice.replace('\n', "\n    ")))
+}
+
+/// A container tool that is named along with a verb, in a shell's script or among a program's arguments.
+fn named_tool(command: &[OsString]) -> Option<String> {
+    let text = command.join(" ".as_ref());
+    let text = text.to_string_lossy();
+    let words: Vec<&str> = text.split(|c: char| c.is_whitespace() || ";&|()`'\"=".contains(c)).collect();
+    words.iter().enumerate().find_map(|(at, word)| {
+        let name = word.rsplit('/').next()?;
+        let signs = match Tool::named(name) {
+            Some(_) => "run exec shell start up",
+            None if name == "srun" => "--container-image --container-name",
+            None => return None,
+        };
+        words[at..].iter().any(|later| is_among(signs, later)).then(|| name.to_owned())
+    })
 }
 
 fn for_container(line: &Line, warplight: &str) -> Option<String> {
     let (words, verb) = (&line.words, line.verb());
     let client = shell_line(&words[..line.verb]);
     Some(match (line.tool, words.get(line.target)) {
-        (Tool::Engine | Tool::Compose, Some(target)) if verb == "exec" => {
-            let (exec, inner) = (shell_line(&words[..=line.target]), shell_line(&words[line.target + 1..]));
-            let target = shell_line(std::slice::from_ref(target));
+        _ if line.wrappers.iter().any(|wrapper| wrapper.starts_ranks()) => {
             format!(
-                "a running container takes no new mounts. Copy warplight in, and run it there:\n\
+                "put `warplight profile --` directly before `{}`, so that each rank has its own",
+                line.name()
+            )
+        }
+        (Tool::Engine | Tool::Compose, Some(target)) if verb == "exec" => {
+            let (exec, target) =
+                (shell_line(&words[..=line.target]), shell_line(std::slice::from_ref(target)));
+            format!(
+                "a session cannot reach into a running container. Copy warplight in, and start the session there:\n\
                  {client} cp {warplight} {target}:/tmp/warplight\n\
-                 {exec} /tmp/warplight profile -f true -o /tmp/run -- {inner}\n\
-                 {client} cp {target}:/tmp/run.warplight ."
+                 {exec} /tmp/warplight launch -- CMD"
+            )
+        }
+        (Tool::Enroot, _) if is_among("exec batch", verb) => {
+            format!("start the container with:\nwarplight profile -- {client} start FLAGS NAME CMD")
+        }
+        (Tool::Apptainer, _) if verb == "instance" => {
+            format!(
+                "run the command in a container of its own:\nwarplight profile -- {client} exec FLAGS IMAGE CMD"
             )
         }
         (Tool::Engine, _) if is_among("start restart attach create", verb) => {

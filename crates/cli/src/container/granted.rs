@@ -7,7 +7,7 @@ use warplight_host::grants;
 use warplight_host::machine::{Machine, Passed};
 
 use super::line::{Line, Tool};
-use super::{engine, is_installed};
+use super::{address, is_installed};
 use crate::console;
 
 /// The command, changed if need be so that it has the counters that this user has been granted.
@@ -28,13 +28,14 @@ fn with_node(line: &Line, node: &Path) -> Option<Vec<OsString>> {
     let node = node.to_str()?;
     let is_given =
         line.values("-v --volume --mount -B --bind", false).any(|it| it.contains("/dev/nvidia-caps"));
-    if is_given || !line.starts_container() || engine::remote_address(line).is_some() {
+    if is_given || !line.starts_container() || address::remote_host(line).is_some() {
         return None;
     }
     let flags = match line.tool {
         Tool::Apptainer if hides_devices(line) => vec!["--bind".into(), node.into()],
         // The host's /dev is there already, and a bind into it would be `nodev`.
         Tool::Apptainer => return None,
+        Tool::Enroot => vec!["--mount".into(), format!("{node}:{node}:none:x-create=file,bind").into()],
         // The first lets the container use the device, and the second brings the ACL.
         Tool::Engine => {
             let device = (!line.values("--device", false).any(|it| it.starts_with(node)))
@@ -48,7 +49,7 @@ fn with_node(line: &Line, node: &Path) -> Option<Vec<OsString>> {
             return None;
         }
     };
-    Some([&line.words[..=line.verb], &flags, &line.words[line.verb + 1..]].concat())
+    Some(line.with_flags(&flags))
 }
 
 fn hides_devices(line: &Line) -> bool {

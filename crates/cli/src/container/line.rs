@@ -1,41 +1,61 @@
 //! Reading a container tool's command line, far enough to find its verb and its image.
 
 use std::ffi::OsString;
-use std::path::Path;
 
-/// Programs that run the rest of their command line.
-const WRAPPERS: &str = "sudo doas env time nice timeout numactl taskset";
-/// The same on several nodes. Only Apptainer's containers are followed there.
-const CLUSTER_WRAPPERS: &str = "srun mpirun mpiexec";
+use super::flags::{self, Flag, is_among, name_of};
+use super::wrappers::{self, Wrapper};
 
 /// Flags that take no value. Any other flag is taken to have one.
-const ENGINE_SWITCHES: &str = "-D --debug --tls --tlsverify --noout -r --remote --syslog --transient-store";
-const COMPOSE_SWITCHES: &str = "--all-resources --compatibility --dry-run --verbose --no-ansi";
+const ENGINE_SWITCHES: &str = "-D --debug --debug-full --experimental --insecure-registry --kube-hide-dupe \
+    --noout -r --remote --syslog --tls --tlsverify --transient-store";
+const COMPOSE_SWITCHES: &str =
+    "--all-resources --compatibility --dry-run --no-ansi --skip-hostname-check --tls --tlsverify --verbose";
 const RUN_SWITCHES: &str = "-d --detach -i --interactive -t --tty -T --no-tty --no-TTY -P --publish-all -q --quiet \
     --build --disable-content-trust --dry-run --env-host --help --http-proxy --init --no-deps --no-healthcheck \
     --no-hostname --no-hosts --oom-kill-disable --passwd --privileged --quiet-build --quiet-pull --read-only \
     --read-only-tmpfs --remove-orphans --replace --rm --rmi --rootfs --service-ports --sig-proxy --tls-verify \
-    --unsetenv-all --use-aliases --use-api-socket";
-/// Apptainer has more switches than flags with values, so these are the latter.
-const APPTAINER_VALUED: &str = "-B --bind -H --home -o --overlay -S --scratch -W --workdir --add-caps --app \
-    --apply-cgroups --authfile --blkio-weight --blkio-weight-device --cdi-dirs --cpu-shares --cpus --cpuset-cpus \
-    --cpuset-mems --cwd --device --dns --docker-host --drop-caps --env --env-file --fusemount --hostname --memory \
+    --unsetenv-all --use-aliases --use-api-socket --latest";
+/// Apptainer and Enroot have more switches than flags with values, so these are the latter.
+const APPTAINER_VALUED: &str = "-B --bind -H --home -o --overlay -S --scratch -s --shell -W --workdir --add-caps \
+    --app --apply-cgroups --authfile --blkio-weight --blkio-weight-device --cdi-dirs --containlibs --cpu-shares \
+    --cpus --cpuset-cpus --cpuset-mems --cwd --data --device --dmtcp-launch --dmtcp-restart --dns --docker-host \
+    --docker-password --docker-username --drop-caps --env --env-file --fusemount --hostname --memory \
     --memory-reservation --memory-swap --mount --netns-path --network --network-args --no-mount --pem-path \
-    --pids-limit --pwd --security";
+    --pids-limit --pwd --runscript-timeout --security --tmpdir --vm-cpu --vm-ip --vm-ram";
+const ENROOT_VALUED: &str = "-c --conf -e --env -m --mount --rc";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tool {
-    /// Docker, or Podman, which has the same flags.
+    /// Docker, or Podman and nerdctl, which have the same flags.
     Engine,
     Compose,
     /// Also under its old name, Singularity.
     Apptainer,
+    Enroot,
+}
+
+impl Tool {
+    pub fn named(name: &str) -> Option<Self> {
+        match name {
+            "docker" | "podman" | "nerdctl" | "nvidia-docker" | "podman-remote" => Some(Self::Engine),
+            "docker-compose" | "podman-compose" => Some(Self::Compose),
+            "apptainer" | "singularity" => Some(Self::Apptainer),
+            "enroot" => Some(Self::Enroot),
+            _ => None,
+        }
+    }
+
+    /// Whether its containers belong to an engine, and are not the command's own descendants.
+    pub fn has_engine(self) -> bool {
+        matches!(self, Self::Engine | Self::Compose)
+    }
 }
 
 /// `WRAPPERS PROGRAM [FLAGS] [compose FLAGS] VERB [FLAGS] TARGET [COMMAND]`, as indices into `words`.
 #[derive(Clone, Debug)]
 pub struct Line {
     pub words: Vec<OsString>,
+    pub wrappers: Vec<Wrapper>,
     pub tool: Tool,
     pub program: usize,
     /// The end of the engine's own flags.
@@ -46,63 +66,36 @@ pub struct Line {
     flags: Vec<Flag>,
 }
 
-#[derive(Clone, Debug)]
-struct Flag {
-    name: String,
-    value: Option<String>,
-    before_verb: bool,
-}
-
-pub fn is_among(list: &str, word: &str) -> bool {
-    list.split(' ').any(|listed| listed == word)
-}
-
-/// A program's name without its folder.
-pub fn name_of(word: &OsString) -> &str {
-    Path::new(word).file_name().and_then(|name| name.to_str()).unwrap_or_default()
-}
-
-fn tool_named(word: &OsString) -> Option<Tool> {
-    match name_of(word) {
-        "docker" | "podman" | "nvidia-docker" | "podman-remote" => Some(Tool::Engine),
-        "docker-compose" | "podman-compose" => Some(Tool::Compose),
-        "apptainer" | "singularity" => Some(Tool::Apptainer),
-        _ => None,
-    }
-}
-
 impl Line {
     /// `None` unless this is a container tool with a verb.
     pub fn parse(words: &[OsString]) -> Option<Self> {
-        let first = name_of(words.first()?);
-        let (program, mut tool) =
-            words.iter().enumerate().find_map(|(at, word)| Some((at, tool_named(word)?)))?;
-        let on_cluster = tool == Tool::Apptainer && is_among(CLUSTER_WRAPPERS, first);
-        if program > 0 && !is_among(WRAPPERS, first) && !on_cluster {
-            return None;
-        }
-        let mut reader = Reader { words, at: program + 1, flags: Vec::new(), before_verb: true };
-        match tool {
-            Tool::Engine => reader.skip_flags(|flag| !is_among(ENGINE_SWITCHES, flag)),
-            Tool::Apptainer => reader.skip_flags(|flag| is_among("-c --config", flag)),
-            Tool::Compose => {}
-        }
-        let engine_end = reader.at;
-        if tool == Tool::Engine && is_among("compose container", words.get(reader.at)?.to_str()?) {
-            tool = if words[reader.at] == "compose" { Tool::Compose } else { tool };
-            reader.at += 1;
+        let wrappers = wrappers::read(words);
+        let program = wrappers::end(&wrappers);
+        let mut tool = Tool::named(name_of(words.get(program)?))?;
+        let mut at = program + 1;
+        let mut flags = match tool {
+            Tool::Engine => flags::read(words, &mut at, |flag| !is_among(ENGINE_SWITCHES, flag)),
+            Tool::Apptainer => flags::read(words, &mut at, |flag| is_among("-c --config", flag)),
+            Tool::Compose | Tool::Enroot => Vec::new(),
+        };
+        let engine_end = at;
+        if tool == Tool::Engine && is_among("compose container", words.get(at)?.to_str()?) {
+            tool = if words[at] == "compose" { Tool::Compose } else { tool };
+            at += 1;
         }
         if tool == Tool::Compose {
-            reader.skip_flags(|flag| !is_among(COMPOSE_SWITCHES, flag));
+            flags.extend(flags::read(words, &mut at, |flag| !is_among(COMPOSE_SWITCHES, flag)));
         }
-        let verb = Some(reader.at).filter(|&at| at < words.len())?;
-        (reader.at, reader.before_verb) = (verb + 1, false);
-        match tool {
-            Tool::Apptainer => reader.skip_flags(|flag| is_among(APPTAINER_VALUED, flag)),
-            _ => reader.skip_flags(|flag| !is_among(RUN_SWITCHES, flag)),
-        }
-        let target = reader.at.min(words.len());
-        Some(Self { words: words.to_vec(), tool, program, engine_end, verb, target, flags: reader.flags })
+        let verb = at;
+        // Podman's `exec -l` is `--latest`, and its `run -l` is `--label`.
+        let is_exec = words.get(verb)? == "exec";
+        at += 1;
+        flags.extend(flags::read(words, &mut at, |flag| match tool {
+            Tool::Apptainer => is_among(APPTAINER_VALUED, flag),
+            Tool::Enroot => is_among(ENROOT_VALUED, flag),
+            _ => !(is_among(RUN_SWITCHES, flag) || is_exec && flag == "-l"),
+        }));
+        Some(Self { words: words.to_vec(), wrappers, tool, program, engine_end, verb, target: at, flags })
     }
 
     pub fn name(&self) -> &str {
@@ -121,8 +114,30 @@ impl Line {
                 is_among("exec run shell", self.verb())
                     && !target.as_encoded_bytes().starts_with(b"instance://")
             }
-            _ => self.verb() == "run",
+            Tool::Enroot => self.verb() == "start",
+            Tool::Engine | Tool::Compose => self.verb() == "run",
         }
+    }
+
+    /// Whether it has an engine run a command in a container that is there already.
+    pub fn enters_container(&self) -> bool {
+        self.tool.has_engine() && self.verb() == "exec" && self.target < self.words.len()
+    }
+
+    /// The user other than root as whom `sudo` or `doas` runs the tool.
+    pub fn other_user(&self) -> Option<&str> {
+        let user = self.wrappers.iter().rfind(|wrapper| wrapper.changes_user())?.value("-u --user")?;
+        (!is_among("root 0 #0", user)).then_some(user)
+    }
+
+    /// Whether its mounts are made by someone who may be unable to enter the caller's folders.
+    pub fn mounts_as_another_user(&self) -> bool {
+        self.tool.has_engine() || self.wrappers.iter().any(Wrapper::changes_user)
+    }
+
+    /// The command with these flags straight after its verb.
+    pub fn with_flags(&self, flags: &[OsString]) -> Vec<OsString> {
+        [&self.words[..=self.verb], flags, &self.words[self.verb + 1..]].concat()
     }
 
     /// Whether one of these flags follows the verb.
@@ -135,50 +150,9 @@ impl Line {
         self.named(names, before_verb).filter_map(|flag| flag.value.as_deref())
     }
 
-    fn named(&self, names: &str, before_verb: bool) -> impl Iterator<Item = &Flag> {
-        self.flags.iter().filter(move |flag| flag.before_verb == before_verb && is_among(names, &flag.name))
-    }
-}
-
-struct Reader<'a> {
-    words: &'a [OsString],
-    at: usize,
-    flags: Vec<Flag>,
-    before_verb: bool,
-}
-
-impl Reader<'_> {
-    /// Reads flags as these tools do: `--name=value`, `--name value`, `-it`, `-eA=B` and `-ite A=B`.
-    fn skip_flags(&mut self, takes_value: impl Fn(&str) -> bool) {
-        while let Some(word) = self.words.get(self.at).map(|word| word.to_string_lossy()) {
-            let Some(letters) = word.strip_prefix('-') else { return };
-            self.at += 1;
-            if letters == "-" {
-                return;
-            } else if letters.starts_with('-') {
-                let (name, value) = word.split_once('=').map_or((&*word, None), |(a, b)| (a, Some(b)));
-                self.note(name.to_owned(), value, takes_value(name));
-                continue;
-            }
-            for (offset, letter) in letters.char_indices() {
-                let (name, rest) = (format!("-{letter}"), &letters[offset + letter.len_utf8()..]);
-                let valued = takes_value(&name);
-                let attached = rest.strip_prefix('=').or((valued && !rest.is_empty()).then_some(rest));
-                self.note(name, attached, valued);
-                if attached.is_some() {
-                    break;
-                }
-            }
-        }
-    }
-
-    fn note(&mut self, name: String, attached: Option<&str>, valued: bool) {
-        let mut value = attached.map(str::to_owned);
-        if valued && value.is_none() {
-            value = self.words.get(self.at).map(|word| word.to_string_lossy().into_owned());
-            self.at += 1;
-        }
-        self.flags.push(Flag { name, value, before_verb: self.before_verb });
+    pub fn named(&self, names: &str, before_verb: bool) -> impl Iterator<Item = &Flag> {
+        let is_on_that_side = move |flag: &Flag| (flag.words.start < self.verb) == before_verb;
+        self.flags.iter().filter(move |flag| is_on_that_side(flag) && is_among(names, &flag.name))
     }
 }
 
@@ -198,10 +172,13 @@ mod tests {
                 "sudo -E /usr/bin/docker -H run --tls container run --rm -ite A=B -vx:y --gpus all IMAGE -d",
                 Tool::Engine,
             ),
-            ("podman --root=run run -d=false --name run -- IMAGE", Tool::Engine),
+            ("podman --root=run run -d=false --name run -l a -- IMAGE", Tool::Engine),
+            ("sudo -u docker nerdctl -n k8s.io --debug-full run --rm IMAGE", Tool::Engine),
             ("docker -c gpu compose -f run --dry-run -p x run -T --rm -w /a IMAGE x", Tool::Compose),
             ("docker-compose run --no-deps IMAGE", Tool::Compose),
             ("srun -N 2 singularity -s exec --nv -e -B a,b --env A=B IMAGE --bind", Tool::Apptainer),
+            ("apptainer shell -s /bin/sh --tmpdir /a IMAGE", Tool::Apptainer),
+            ("enroot start -r -m a:b --rc x --rw -e A IMAGE -d", Tool::Enroot),
         ] {
             let line = parse(text).unwrap();
             assert!(line.tool == tool && line.starts_container() && !line.has("-d"), "{text}");
@@ -211,9 +188,13 @@ mod tests {
 
     #[test]
     fn other_commands_start_no_container() {
-        for text in
-            ["python docker run x", "srun docker run x", "docker", "docker --debug", "docker compose -f"]
-        {
+        for text in [
+            "python docker run x",
+            "srun -l python docker run x",
+            "docker",
+            "docker --debug",
+            "docker compose -f",
+        ] {
             assert!(parse(text).is_none(), "{text}");
         }
         for text in

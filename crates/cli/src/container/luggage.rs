@@ -5,9 +5,9 @@
 
 use std::ffi::OsString;
 use std::fs::{self, Permissions};
-use std::io;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::{env, io};
 
 use warplight_cupti::search;
 use warplight_log::{RAW_FOLDER, variable};
@@ -17,6 +17,14 @@ use crate::profile::library::GATE_EXTENSION;
 
 /// More than one, because only the process inside can tell which suits its driver and its GPU.
 const MAX_CUPTI_COPIES: usize = 6;
+const RECORDER: &str = "libwarplight.so";
+
+/// Where the container runs. Memory and locks are shared only through a mount on this host.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reach {
+    ThisHost,
+    OtherHosts,
+}
 
 pub struct Mount {
     pub source: PathBuf,
@@ -35,7 +43,7 @@ pub struct Luggage {
 impl Luggage {
     /// Translates the variables that would record on the host. Everything is mounted under `root`;
     /// with none, the container is expected to see the host's own paths.
-    pub fn pack(root: Option<&str>, on_host: &Variables) -> Self {
+    pub fn pack(root: Option<&str>, on_host: &Variables, reach: Reach) -> Self {
         let mut luggage = Self { mounts: Vec::new(), variables: Vec::new(), library: None };
         let mut cupti_wanted = false;
         for (name, value) in on_host.iter().filter_map(|(name, value)| Some((name, value.as_ref()?))) {
@@ -44,6 +52,9 @@ impl Luggage {
                 (variable::REPORT, Some(root)) => {
                     luggage.mount(Some(root), &path.join(RAW_FOLDER), &format!("report/{RAW_FOLDER}"), true);
                     format!("{root}/report").into()
+                }
+                (variable::LOCAL | warplight_queue::variable::FILE, _) if reach == Reach::OtherHosts => {
+                    continue;
                 }
                 (variable::WINDOWS, _) => luggage.mount(root, path, "windows", true),
                 (variable::LOCAL, _) => luggage.mount(root, path, "local", true),
@@ -75,12 +86,11 @@ impl Luggage {
 
     /// `path` is the recorder, or the gate that loads the recorder from beside itself.
     fn mount_library(&mut self, root: Option<&str>, path: &Path) -> OsString {
-        const NAME: &str = "libwarplight.so";
         if path.extension().is_some_and(|it| it == GATE_EXTENSION) {
             self.mount_library(root, &path.with_extension(""));
-            return self.mount(root, path, &format!("{NAME}.{GATE_EXTENSION}"), false);
+            return self.mount(root, path, &format!("{RECORDER}.{GATE_EXTENSION}"), false);
         }
-        let inside = self.mount(root, path, NAME, false);
+        let inside = self.mount(root, path, RECORDER, false);
         self.library.insert(inside).clone()
     }
 
@@ -114,12 +124,35 @@ impl Luggage {
     }
 }
 
-/// Whether a character means nothing to any tool's syntax for mounts.
+/// The variables for logs that are written on another disk than the report's. What the launcher chose
+/// for that one does not hold: its reserve could be larger than this whole disk.
+pub fn for_another_disk(variables: &Variables) -> Variables {
+    let mut kept = variables.clone();
+    kept.retain(|(name, _)| name != variable::LOCAL);
+    // The launcher's own comes before any that `-e` gives.
+    if env::var_os(variable::RESERVE).is_none()
+        && let Some(first) = kept.iter().position(|(name, _)| name == variable::RESERVE)
+    {
+        kept.remove(first);
+    }
+    kept
+}
+
+/// Whether a character means nothing to any tool's syntax for mounts. Pyxis passes them through a shell.
 pub fn is_plain(c: char) -> bool {
-    !c.is_control() && !":,\"\\".contains(c)
+    c.is_alphanumeric() || "/._-+@%=~".contains(c)
 }
 
 impl Mount {
+    /// Whether a copy would do as well. The queue is read-only too, but its locks are on the file itself.
+    pub fn is_library(&self) -> bool {
+        !self.writable && !self.target.ends_with("/queue")
+    }
+
+    pub fn is_recorder(&self) -> bool {
+        self.target.contains(RECORDER)
+    }
+
     /// Under SELinux a container can use only files that are labelled for it, or the system's own.
     pub fn needs_label(&self) -> bool {
         let is_ours =

@@ -1,54 +1,98 @@
-//! Profiling through `docker run`, `podman run`, `compose run` and Apptainer. The user's command
-//! gains mounts and variables, and nothing else: no capability, and no change to the image.
+//! Profiling through a container tool. The user's command gains mounts and variables, and nothing else:
+//! no capability, and no change to the image.
 
+mod address;
 mod clients;
 mod engine;
+mod exec;
+mod flags;
 mod granted;
+mod helper;
 mod line;
 pub mod luggage;
+mod mirror;
+mod per_rank;
 mod probe;
+mod pyxis;
+mod shell;
+mod staging;
+mod start;
+mod wrappers;
 
 use std::ffi::{OsStr, OsString};
-use std::fs::{self, DirBuilder};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::{env, io};
 
-use warplight_host::facts::DriverFacts;
-use warplight_report::{Exit, Problem, Report, Run, cause};
+use warplight_log::variable;
+use warplight_report::folder::RUNS;
+use warplight_report::{Problem, Report, Run, cause};
 
 pub use self::engine::Engine;
+use self::exec::Exec;
+use self::flags::is_among;
 pub use self::granted::with_grant;
 use self::line::{Line, Tool};
-use self::luggage::{Luggage, Opened, is_plain};
+use self::luggage::{Luggage, Mount, Opened, Reach};
+pub use self::per_rank::become_launcher_of_ranks;
+pub use self::staging::Staging;
+use self::start::Started;
+use self::wrappers::Wrapper;
 use crate::console;
 use crate::profile::Variables;
 
 /// Where the mounts appear inside.
 const ROOT: &str = "/.warplight";
-/// The exit status of an engine that could not start the container.
-const ENGINE_FAILED: Exit = Exit::Code(125);
 
 /// The command with a variable set inside the container that it runs or enters, if any.
 pub fn with_variable(command: &[OsString], name: &str, value: &str) -> Vec<OsString> {
-    let Some(line) = Line::parse(command).filter(|line| line::is_among("run exec shell", line.verb())) else {
-        return command.to_vec();
-    };
+    let runs = |line: &Line| is_among("run exec shell", line.verb()) || line.starts_container();
+    let Some(line) = Line::parse(command).filter(runs) else { return command.to_vec() };
     let flag = if line.tool == Tool::Apptainer { "--env" } else { "-e" };
-    let flags: [OsString; 2] = [flag.into(), format!("{name}={value}").into()];
-    [&command[..=line.verb], &flags, &command[line.verb + 1..]].concat()
+    line.with_flags(&[flag.into(), format!("{name}={value}").into()])
 }
 
-/// A command that starts a container, rewritten to record in it.
+/// Where a command's container is given its files from. It is chosen before the capture windows are
+/// made, because they may have to be there.
+pub fn staging_for(command: &[OsString], report: &Path, run_id: &str) -> Staging {
+    let wrappers = wrappers::read(command);
+    if pyxis::srun_of(&wrappers).is_some() {
+        // Every node must see it, and a home is shared as a rule.
+        let root = match env::var_os("HOME") {
+            Some(home) if staging::as_plain(report).is_none() => PathBuf::from(home),
+            _ => report.join(RUNS),
+        };
+        return Staging::under(&root, run_id);
+    }
+    let line = Line::parse(command).filter(Line::starts_container);
+    let other_user = line.as_ref().and_then(Line::other_user).and_then(user_id);
+    let mut staging = Staging::on_this_host(run_id, other_user);
+    if line.is_some_and(|line| line.mounts_as_another_user()) && staging.must_stage(report) {
+        // If this fails, the mount is found to be out of reach when it is made.
+        let _ = staging.take_logs(report);
+    }
+    staging
+}
+
+fn user_id(user: &str) -> Option<u32> {
+    match user.strip_prefix('#') {
+        Some(id) => id.parse().ok(),
+        None => helper::answer(&["id".into()], &["-u", "--", user])?.parse().ok(),
+    }
+}
+
+/// A command that runs in a container, rewritten to record there.
 pub struct Container {
     pub command: Vec<OsString>,
     pub engine: Option<Engine>,
-    line: Line,
-    mount_flags: Vec<OsString>,
-    library: Option<OsString>,
-    opened: Opened,
-    _links: Links,
+    route: Route,
+    staging: Staging,
+}
+
+enum Route {
+    Started(Box<Started>, Opened),
+    Entered,
+    Pyxis { nodes: Option<usize> },
 }
 
 impl Container {
@@ -58,123 +102,133 @@ impl Container {
         variables: &Variables,
         report: &Path,
         run: &mut Run,
+        staging: Staging,
     ) -> Option<Self> {
-        let line = Line::parse(command);
-        let Some(line) = line.clone().filter(Line::starts_container) else {
-            clients::advice(command, line.as_ref()).inspect(|advice| console::notice(advice));
-            return None;
-        };
-        if let Some(host) = engine::remote_address(&line) {
-            console::notice(format_args!(
-                "cannot record in this container: its engine is on {host}, which cannot mount this machine's \
-                 files; log in there, and run the same warplight command"
-            ));
-            return None;
-        }
         // With nothing to record, or no program to run, there is nothing to carry.
         if !run.problems.is_empty() || !is_installed(&command[0]) {
             return None;
         }
-        let container = Self::pack(line, variables, report, &run.id).map_err(|error| {
-            let detail =
-                format!("the container ran unrecorded, because its mounts could not be prepared: {error}");
-            run.problems.push(Problem::new(cause::of_write(&error), detail));
-        });
+        let (wrappers, line) = (wrappers::read(command), Line::parse(command));
+        let is_live =
+            variables.iter().rfind(|(name, _)| name == variable::LIVE).is_some_and(|it| it.1.is_some());
+        let on_this_host = !wrappers.iter().any(Wrapper::starts_ranks);
+        let container = match (pyxis::srun_of(&wrappers), &line) {
+            (Some(srun), _) => Self::for_pyxis(command, &wrappers, srun, variables, &run.id, staging),
+            (None, Some(line)) if on_this_host && line.starts_container() => {
+                if let Some(host) = address::remote_host(line) {
+                    let reason = format!("its engine is on {host}, which cannot mount this machine's files");
+                    console::notice(format_args!(
+                        "cannot record in this container: {reason}; log in there, and run the same warplight command"
+                    ));
+                    run.problems.push(Problem::new("workload-outside-process-tree", reason));
+                    return None;
+                }
+                Self::for_start(line, variables, report, &run.id, staging)
+            }
+            (None, Some(line)) if on_this_host && line.enters_container() && !is_live => {
+                Self::for_exec(line, variables, report, &run.id, staging)
+            }
+            _ => {
+                if let Some(advice) = clients::advice(command, line.as_ref()) {
+                    console::notice(advice);
+                }
+                return None;
+            }
+        };
         run.container = true;
-        container.ok().inspect(|it| console::notice(format_args!("running {}", shell_line(&it.command))))
+        match container {
+            Ok(container) => {
+                console::notice(format_args!("running {}", shell_line(&container.command)));
+                Some(container)
+            }
+            Err(error) => {
+                let reason = format!("the recorder cannot be put into the container: {error}");
+                console::notice(format_args!("the command runs unrecorded, because {reason}"));
+                let id = match error.raw_os_error() {
+                    Some(_) => cause::of_write(&error),
+                    None => "workload-outside-process-tree",
+                };
+                run.problems.push(Problem::new(id, reason));
+                None
+            }
+        }
     }
 
-    fn pack(line: Line, variables: &Variables, report: &Path, run_id: &str) -> io::Result<Self> {
-        // Apptainer cannot add mount points to a writable image, but shows it the user's own folders.
-        let writable_image = line.tool == Tool::Apptainer && line.has("-w --writable");
-        let luggage = Luggage::pack((!writable_image).then_some(ROOT), variables);
-        if luggage.mounts.iter().any(|mount| mount.source.starts_with("/proc")) {
-            return Err(io::Error::other("no folder can hold the library; set XDG_CACHE_HOME to one"));
+    fn for_start(
+        line: &Line,
+        variables: &Variables,
+        report: &Path,
+        run_id: &str,
+        mut staging: Staging,
+    ) -> io::Result<Self> {
+        let label = format!("warplight.run={run_id}");
+        let (command, started, luggage) = start::rewrite(line, variables, &label, &mut staging)?;
+        let route = Route::Started(Box::new(started), Opened::open(report, &luggage)?);
+        let engine = line.tool.has_engine().then(|| Engine::for_run(line, label));
+        Ok(Self { command, engine, route, staging })
+    }
+
+    fn for_exec(
+        line: &Line,
+        variables: &Variables,
+        report: &Path,
+        run_id: &str,
+        staging: Staging,
+    ) -> io::Result<Self> {
+        let exec = Exec::prepare(line, variables, report, run_id)?;
+        let command = line.with_flags(&variable_flags(&exec.variables));
+        Ok(Self { command, engine: Some(Engine::Exec(Box::new(exec))), route: Route::Entered, staging })
+    }
+
+    fn for_pyxis(
+        command: &[OsString],
+        wrappers: &[Wrapper],
+        srun: &Wrapper,
+        variables: &Variables,
+        run_id: &str,
+        mut staging: Staging,
+    ) -> io::Result<Self> {
+        // A step may join a running container, and must not find the mounts of the run that started it.
+        let mut luggage = Luggage::pack(Some(&format!("{ROOT}/{run_id}")), variables, Reach::OtherHosts);
+        // The cache that holds the recorder may be this host's own.
+        if staging.allows_execution() {
+            staging.copy_libraries(&mut luggage, Mount::is_recorder)?;
         }
-        let mut links = Links(env::temp_dir().join(format!("warplight-{run_id}")));
-        let mut mount_flags: Vec<OsString> = Vec::new();
-        for mount in &luggage.mounts {
-            let access = if mount.writable { "rw" } else { "ro" };
-            let label = if line.tool != Tool::Apptainer && mount.needs_label() { ",z" } else { "" };
-            mount_flags.push(if line.tool == Tool::Apptainer { "--bind" } else { "-v" }.into());
-            mount_flags
-                .push(format!("{}:{}:{access}{label}", links.plain(&mount.source)?, mount.target).into());
+        if command[srun.words.end..].iter().any(|word| word == ":") {
+            console::notice("only the ranks before the `:` are recorded");
         }
-        let engine = Engine::of(&line, run_id);
-        let (mut before, mut flags) = (Vec::new(), mount_flags.clone());
-        if let Some(engine) = &engine {
-            let variables = luggage.variables.iter().map(|(name, value)| assignment("", name, value));
-            flags.extend(variables.flat_map(|variable| ["-e".into(), variable]));
-            flags.extend(["--label".into(), engine.label.clone().into()]);
-        } else {
-            before = apptainer_variables(&line, &luggage);
-        }
-        let (words, verb) = (&line.words, line.verb + 1);
-        let command =
-            [&words[..line.program], &before, &words[line.program..verb], &flags, &words[verb..]].concat();
-        let opened = Opened::open(report, &luggage)?;
-        Ok(Self { command, engine, line, mount_flags, library: luggage.library, opened, _links: links })
+        let command = pyxis::rewrite(command, wrappers, srun, &luggage, &mut staging)?;
+        let route = Route::Pyxis { nodes: pyxis::node_count(wrappers, srun) };
+        Ok(Self { command, engine: None, route, staging })
     }
 
     /// Why the container recorded nothing, or no GPU work, where the reason lies at its boundary.
     pub fn problem(&self, report: &Report, run: &Run, ended: bool) -> Option<Problem> {
-        if self.engine.is_some() && run.exit == Some(ENGINE_FAILED) && report.processes.is_empty() {
-            let evidence = format!(
-                "{} exited with 125, as it does when it cannot start a container; see its message above",
-                self.line.name()
-            );
-            return Some(Problem::new("launcher-error", evidence));
+        match (&self.route, &self.engine) {
+            (Route::Started(started, _), _) => started.problem(report, run, ended),
+            (Route::Pyxis { nodes }, _) => pyxis::problem(report, run, *nodes),
+            (Route::Entered, Some(Engine::Exec(exec))) => exec.problem(),
+            (Route::Entered, _) => None,
         }
-        let started = ended && matches!(run.exit?, exit @ Exit::Code(_) if exit != ENGINE_FAILED);
-        if let Some(library) = self.library.as_ref().filter(|_| started && report.processes.is_empty()) {
-            console::notice("nothing was recorded; checking that the recorder can load in this image");
-            if let found @ Some(_) = probe::library_problem(&self.line, &self.mount_flags, library) {
-                return found;
-            }
-        }
-        let mentions_gpu = |value: &str| value.contains("nvidia");
-        let has_gpu = match self.line.tool {
-            Tool::Engine => {
-                self.line.has("--gpus")
-                    || self.line.name() == "nvidia-docker"
-                    || self.line.values("--device --runtime", false).any(mentions_gpu)
-            }
-            Tool::Apptainer => self.line.has("--nv --nvccli --device"),
-            Tool::Compose => true,
-        };
-        let wanted = run.traced.iter().any(|lane| lane == "cuda") && DriverFacts::gather().kernel_driver;
-        (started && wanted && !has_gpu && report.processes.iter().all(|process| process.cuda.is_none())).then(
-            || {
-                Problem::new(
-                    "gpu-not-visible",
-                    "no process started CUDA, and the command gives the container no GPU",
-                )
-            },
-        )
     }
 
-    /// Gives the report its usual permissions back, unless the container may still write to it.
+    /// Gives the report its logs and its usual permissions back, unless the container may still write.
     pub fn close(self, ended: bool) {
-        if ended {
-            self.opened.close();
+        let Self { route, mut staging, .. } = self;
+        if !ended {
+            staging.keep();
+            return;
+        }
+        drop(staging);
+        if let Route::Started(_, opened) = route {
+            opened.close();
         }
     }
 }
 
-/// An `env` command. These prefixes get a variable past `--cleanenv`, and `env` gets it past `sudo`.
-fn apptainer_variables(line: &Line, luggage: &Luggage) -> Vec<OsString> {
-    // `singularity` may be either program, and Apptainer complains of the old prefix on its own.
-    let prefixes = &["APPTAINERENV_", "SINGULARITYENV_"][..if line.name() == "singularity" { 2 } else { 1 }];
-    let is_evaluated = !line.has("--no-eval --compat");
-    let mut words = vec!["env".into()];
-    for (name, value) in &luggage.variables {
-        let escape = |&byte: &u8| {
-            [b'\\', byte].into_iter().skip(usize::from(!is_evaluated || !b"$`\\".contains(&byte)))
-        };
-        let value = OsString::from_vec(value.as_bytes().iter().flat_map(escape).collect());
-        words.extend(prefixes.iter().map(|prefix| assignment(prefix, name, &value)));
-    }
-    words
+/// An `-e` flag for each variable.
+fn variable_flags(variables: &[(OsString, OsString)]) -> Vec<OsString> {
+    variables.iter().flat_map(|(name, value)| ["-e".into(), assignment("", name, value)]).collect()
 }
 
 fn assignment(prefix: &str, name: &OsStr, value: &OsStr) -> OsString {
@@ -199,30 +253,4 @@ pub fn shell_line(words: &[OsString]) -> String {
         word => format!("'{}'", word.replace('\'', r"'\''")),
     };
     words.iter().map(quote).collect::<Vec<_>>().join(" ")
-}
-
-/// A private folder of links to paths with a colon or a comma, which not every tool can escape.
-struct Links(PathBuf);
-
-impl Links {
-    fn plain(&mut self, path: &Path) -> io::Result<String> {
-        let if_plain =
-            |path: &Path| path.to_str().filter(|text| text.chars().all(is_plain)).map(str::to_owned);
-        if let Some(plain) = if_plain(path) {
-            return Ok(plain);
-        }
-        let count = match fs::read_dir(&self.0) {
-            Ok(entries) => entries.count(),
-            Err(_) => DirBuilder::new().mode(0o700).create(&self.0).map(|()| 0)?,
-        };
-        let link = self.0.join(count.to_string());
-        std::os::unix::fs::symlink(path, &link)?;
-        if_plain(&link).ok_or_else(|| io::Error::other("both its path and TMPDIR hold a colon or a comma"))
-    }
-}
-
-impl Drop for Links {
-    fn drop(&mut self) {
-        let _ = fs::remove_dir_all(&self.0);
-    }
 }

@@ -6,8 +6,9 @@ use std::process::{Output, Stdio};
 
 use warplight_report::Problem;
 
-use super::engine::quietly;
+use super::helper::{self, quietly};
 use super::line::{Line, Tool};
+use super::shell::Shell;
 use crate::console;
 
 #[cfg(target_arch = "aarch64")]
@@ -21,13 +22,16 @@ const NEEDED_TO_START: [&str; 5] = ["--platform", "--ulimit", "--cgroups", "--us
 /// `mounts` are the flags that put the library at `library`. None of the user's command runs.
 pub fn library_problem(line: &Line, mounts: &[OsString], library: &OsString) -> Option<Problem> {
     let words = |text: &str| text.split(' ').map(OsString::from).collect::<Vec<_>>();
-    let mut command = line.words[..line.verb].to_vec();
+    let mut command = helper::words_up_to(line, line.verb);
+    let verb = command.len();
     match line.tool {
         Tool::Engine => {
             command.extend(words("run --rm --pull never --network none --cap-drop ALL --entrypoint"))
         }
         Tool::Compose => command.extend(words("run --rm --no-deps -T --entrypoint")),
         Tool::Apptainer => command.push("exec".into()),
+        // Its `start` always runs the image's entry point.
+        Tool::Enroot => return None,
     }
     if line.tool == Tool::Apptainer {
         command.extend([mounts, &line.words[line.verb + 1..=line.target], &[LOADER.into()]].concat());
@@ -48,13 +52,23 @@ pub fn library_problem(line: &Line, mounts: &[OsString], library: &OsString) -> 
     let failure = (!done.status.success()).then(|| String::from_utf8_lossy(&done.stderr).trim().to_owned());
     // Podman's service says why a container did not start only to a client that does not attach.
     if line.tool != Tool::Apptainer && !done.status.success() && judged(&done).is_none() {
-        command.insert(line.verb + 1, "-d".into());
+        command.insert(verb + 1, "-d".into());
         done = quietly(&command).stderr(Stdio::piped()).output().ok()?;
     }
     let reason = judged(&done);
     if let Some(failure) = failure.filter(|_| reason.is_none()) {
         console::notice(format_args!("that check could not run, so the image may be the cause: {failure}"));
     }
+    Some(Problem::new("library-cannot-load", reason?))
+}
+
+/// The same for a running container, where `library` is the copy in it.
+pub fn ask_shell(shell: &mut Shell, library: &OsString) -> Option<Problem> {
+    let library = library.to_string_lossy();
+    let reason = match shell.ask(&format!("{LOADER} --list {}", console::quoted(&library))) {
+        Ok(said) => judge(&said, &library, true),
+        Err(said) => judge(&said.to_string(), &library, false),
+    };
     Some(Problem::new("library-cannot-load", reason?))
 }
 

@@ -1,4 +1,4 @@
-//! Waiting for a container that an engine runs. The launcher's descendants say nothing about it: the
+//! Waiting for a job that an engine runs. The launcher's descendants say nothing about it: the
 //! container is not among them, and rootless Podman leaves one that never ends.
 
 use warplight_report::Exit;
@@ -6,28 +6,43 @@ use warplight_report::Exit;
 use super::args::Wait;
 use super::supervise::{Job, Outcome};
 use crate::console;
+use crate::container::Engine;
 
 pub fn wait(mut job: Job<'_>) -> Outcome {
     let Some(engine) = job.engine else { return job.wait() };
+    if let Engine::Exec(exec) = engine {
+        job.family.set_aside(exec.shell_pid);
+        if job.wait == Wait::Recording {
+            exec.wait_only_for_recording();
+        }
+    }
     let follows = std::mem::replace(&mut job.wait, Wait::Primary) != Wait::Primary;
     let mut outcome = job.wait();
     let mut running = engine.running();
     if let Some(id) = running.as_ref().filter(|_| follows && outcome.exit == Exit::Code(0))
         && let Some(watcher) = engine.watch(id)
     {
+        let what = if let Engine::Exec(_) = engine { "the command in" } else { "the container" };
         console::notice(format_args!(
-            "waiting for the container {id} to end. Ctrl-C stops waiting, and `--wait primary` never waits"
+            "waiting for {what} {id} to end. Ctrl-C stops waiting, and `--wait primary` never waits"
         ));
         job.pid = watcher;
         job.wait();
         running = engine.running();
     }
-    if running.is_some() {
+    outcome.knowledge.job_ended = running.is_none();
+    if let Engine::Exec(exec) = engine {
+        if running.is_some() {
+            console::notice("the command runs on in its container; the report has what it did until now");
+        }
+        exec.collect();
+        // Nothing writes to the copies.
+        outcome.knowledge.job_ended = true;
+    } else if running.is_some() {
         let report = console::shell_word(job.report);
         console::notice(format_args!(
             "the container runs on; once it has ended, `warplight env --finish -o {report}` completes the report"
         ));
     }
-    outcome.knowledge.job_ended = running.is_none();
     outcome
 }

@@ -31,6 +31,11 @@ impl Family {
         members
     }
 
+    /// For a child of the launcher's own, which is no part of the job.
+    pub fn set_aside(&mut self, pid: u32) {
+        self.strangers.push(pid);
+    }
+
     pub fn reaped(&mut self, pid: u32) {
         self.strangers.retain(|&stranger| stranger != pid);
     }

@@ -55,6 +55,7 @@ const NOT_FOUND: u8 = 127;
 pub type Variables = Vec<(OsString, Option<OsString>)>;
 
 pub fn run(options: &Options, command: &[OsString]) -> Result<ExitCode> {
+    crate::container::become_launcher_of_ranks(command);
     let member = ranks::Member::from_environment(command, options.ranks.as_ref());
     let trigger = check(options, member.as_ref().is_none_or(|member| member.rank == 0))?;
     let signals = Signals::block();
@@ -83,8 +84,10 @@ pub fn run(options: &Options, command: &[OsString]) -> Result<ExitCode> {
     let mut run = describe(options, command, child.pid);
     ranks::describe(&mut run, member.as_ref(), options.ranks.as_ref());
 
+    let staging = crate::container::staging_for(command, &output.own, &run.id);
+    let windows = staging.with_logs().map_or_else(|| output.own.join(RUNS), Path::to_owned);
     // With no means to record, the program still runs: that is what its user needs most.
-    let recording = Recording::prepare(options, trigger, &output, &run.id, &output.own.join(RUNS));
+    let recording = Recording::prepare(options, trigger, &output, &run.id, &windows);
     let mut recording = recording.map_err(|problem| run.problems.push(problem)).ok();
     let mut variables =
         recording.as_mut().map(|recording| std::mem::take(&mut recording.variables)).unwrap_or_default();
@@ -100,7 +103,7 @@ pub fn run(options: &Options, command: &[OsString]) -> Result<ExitCode> {
     let pid = child.pid;
     let granted = options.kernels.is_some().then(|| crate::container::with_grant(command));
     let command = granted.as_deref().unwrap_or(command);
-    let container = Container::prepare(command, &variables, &output.own, &mut run);
+    let container = Container::prepare(command, &variables, &output.own, &mut run, staging);
     session.begin(options, &output, &run);
     let first_path = output.own.clone();
     forwarder.forget_sightings();
