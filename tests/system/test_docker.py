@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from dockerd import FAR, PORT
-from harness import Report, wait_until
+from harness import Report, run, wait_until
 from testbed import OPS, TESTER, WORK, assert_exact
 
 RUN = ["docker", "run", "--rm", "--network", "none"]
@@ -39,6 +39,26 @@ def test_a_container_records_exact_counts_under_the_default_filter(docker, flags
     assert_exact(report, docker)
     status = dict(line.split() for line in report.stdout.splitlines())
     assert status["Seccomp:"] == "2" and bool(int(status["CapBnd:"], 16)) == has_capabilities
+
+
+def test_a_killed_container_loses_no_range_where_logs_cannot_be_mapped(docker):
+    """The newest part of each log is then in a folder of the host's memory, which is mounted too."""
+    Path("disk").mkdir()
+    run(
+        *docker.dockerd.enter(),
+        "mount",
+        "-t",
+        "ramfs",
+        "-o",
+        "mode=777",
+        "none",
+        Path.cwd() / "disk",
+    )
+    ops = ["repeat,3", "push,step", "pop", "join", "die,kill"]
+    command = [*RUN, *LOCKED, "-u", "4321", docker.image(), "sh", "-c", '"$@"; true']
+    docker.run("warplight", "profile", "-o", "disk/run", *command, "sh", "/bin/workload", *ops)
+    docker.run("cp", "-r", "disk/run.warplight", ".")
+    assert Report().counts("ranges") == {"step": 3}
 
 
 def test_a_detached_container_is_waited_for_behind_nohup(docker):
@@ -122,6 +142,34 @@ def test_a_container_that_runs_on_is_finished_later_in_such_a_home(docker, squas
     wait_until(lambda: not docker.run("docker", "ps", "-q").stdout)
     docker.run("warplight", "env", "--finish", "-o", "run")
     assert report.counts("kernels") == {"saxpy": 30} and staged(docker) == []
+
+
+def test_replacing_an_unfinished_report_in_such_a_home_deletes_its_logs_too(docker, squashed):
+    docker.profile("--wait", "primary", *RUN, "-d", docker.image(), "sleep", "600", env=squashed)
+    docker.remove_containers()
+    assert len(staged(docker)) == 1
+    for _ in range(2):
+        assert_exact(
+            docker.profile("-f", "true", *RUN, docker.image(), *WORK, env=squashed), docker
+        )
+    assert staged(docker) == []
+
+
+@pytest.mark.parametrize("verb", ["run", "exec"])
+def test_a_report_in_such_a_home_may_be_renamed_during_the_run(docker, squashed, verb):
+    start = [*RUN, "--name", "box", docker.image()]
+    if verb == "exec":
+        docker.run(*start[:-1], "-d", start[-1], "sleep", "600")
+        start = ["docker", "exec", "box"]
+    command = ["warplight", "profile", "-o", "run", *start, *WORK, "touch,/tmp/up", "await,/tmp/go"]
+    inside = ["docker", "exec", "box"]
+    with docker.start(*command, stderr=subprocess.DEVNULL) as launcher:
+        wait_until(lambda: docker.run(*inside, "ls", "/tmp/up", status=None).returncode == 0, 60)
+        docker.run("mv", "run.warplight", "kept.warplight")
+        docker.run(*inside, "mkdir", "/tmp/go", status=None)
+        assert launcher.wait(60) == 0
+    assert_exact(Report("kept"), docker)
+    assert staged(docker) == [] and not Path("run.warplight").exists()
 
 
 def test_an_override_records_in_such_a_home(docker, squashed):

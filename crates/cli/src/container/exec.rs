@@ -4,7 +4,7 @@
 use std::cell::Cell;
 use std::ffi::OsString;
 use std::fs::{self, File};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 use std::{io, thread};
@@ -33,8 +33,6 @@ pub struct Exec {
     /// In the container.
     folder: String,
     library: Option<OsString>,
-    /// The report's folder of logs.
-    raw: PathBuf,
     waits_for: Cell<Processes>,
     state: Arc<Mutex<State>>,
 }
@@ -53,7 +51,7 @@ struct State {
 }
 
 impl Exec {
-    pub fn prepare(line: &Line, variables: &Variables, report: &Path, run_id: &str) -> io::Result<Self> {
+    pub fn prepare(line: &Line, variables: &Variables, run_id: &str) -> io::Result<Self> {
         if line.wrappers.iter().any(|wrapper| wrapper.changes_user()) {
             // The one time that `sudo` may ask for a password, as it would for the command itself.
             let words = [&line.words[..=line.verb], &same_place(line), &["true".into()]].concat();
@@ -89,7 +87,6 @@ impl Exec {
             line: line.clone(),
             folder,
             library: luggage.library,
-            raw: report.join(RAW_FOLDER),
             waits_for: Cell::new(Processes::All),
             state,
         })
@@ -143,7 +140,8 @@ impl Exec {
     }
 
     /// Brings the logs into the report, and removes the folder now or once the job has ended.
-    pub fn collect(&self) {
+    pub fn collect(&self, report: &Path) {
+        let raw = fs::canonicalize(report).unwrap_or_else(|_| report.to_owned()).join(RAW_FOLDER);
         let ended = !self.any_left(Processes::All);
         let mut state = lock(&self.state);
         let State { shell, windows, problem } = &mut *state;
@@ -151,11 +149,11 @@ impl Exec {
             let _ = windows.exchange_all(shell);
         }
         let logs = format!("{}/report/{RAW_FOLDER}", self.folder);
-        match copy_out(shell, &logs, &self.raw) {
+        match copy_out(shell, &logs, &raw) {
             Ok(0) => *problem = self.library.as_ref().and_then(|library| probe::ask_shell(shell, library)),
             Ok(_) => {}
             Err(error) => {
-                *problem = self.copy_from_stopped(&logs, &error);
+                *problem = self.copy_from_stopped(&logs, &raw, &error);
                 return;
             }
         }
@@ -171,9 +169,9 @@ impl Exec {
     }
 
     /// The shell is of no more use, but the engine can still read the container's files.
-    fn copy_from_stopped(&self, logs: &str, error: &io::Error) -> Option<Problem> {
+    fn copy_from_stopped(&self, logs: &str, raw: &Path, error: &io::Error) -> Option<Problem> {
         let mut copy = helper::words_up_to(&self.line, self.line.verb);
-        copy.extend(["cp".into(), format!("{}:{logs}/.", self.container).into(), self.raw.clone().into()]);
+        copy.extend(["cp".into(), format!("{}:{logs}/.", self.container).into(), raw.into()]);
         if helper::answer(&copy, &[]).is_some() {
             console::notice(format_args!("{} is left in {}, because {error}", self.folder, self.container));
             return None;

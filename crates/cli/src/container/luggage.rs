@@ -164,7 +164,6 @@ impl Mount {
 
 /// A report whose logs any user of a container can write. Dropping this leaves it so.
 pub struct Opened {
-    report: PathBuf,
     before: Permissions,
 }
 
@@ -176,14 +175,14 @@ impl Opened {
             let mode = if mount.source.is_dir() { 0o777 } else { 0o666 };
             fs::set_permissions(&mount.source, Permissions::from_mode(mode))?;
         }
-        Ok(Self { report: report.to_owned(), before })
+        Ok(Self { before })
     }
 
     /// For when nothing writes any more.
-    pub fn close(self) {
-        let raw = self.report.join(RAW_FOLDER);
+    pub fn close(self, report: &Path) {
+        let raw = report.join(RAW_FOLDER);
         if !raw.exists() || fs::set_permissions(raw, self.before.clone()).is_ok() {
-            let _ = fs::set_permissions(&self.report, self.before);
+            let _ = fs::set_permissions(report, self.before);
         }
     }
 }

@@ -126,7 +126,7 @@ impl Container {
                 Self::for_start(line, variables, report, &run.id, staging)
             }
             (None, Some(line)) if on_this_host && line.enters_container() && !is_live => {
-                Self::for_exec(line, variables, report, &run.id, staging)
+                Self::for_exec(line, variables, &run.id, staging)
             }
             _ => {
                 if let Some(advice) = clients::advice(command, line.as_ref()) {
@@ -168,14 +168,8 @@ impl Container {
         Ok(Self { command, engine, route, staging })
     }
 
-    fn for_exec(
-        line: &Line,
-        variables: &Variables,
-        report: &Path,
-        run_id: &str,
-        staging: Staging,
-    ) -> io::Result<Self> {
-        let exec = Exec::prepare(line, variables, report, run_id)?;
+    fn for_exec(line: &Line, variables: &Variables, run_id: &str, staging: Staging) -> io::Result<Self> {
+        let exec = Exec::prepare(line, variables, run_id)?;
         let command = line.with_flags(&variable_flags(&exec.variables));
         Ok(Self { command, engine: Some(Engine::Exec(Box::new(exec))), route: Route::Entered, staging })
     }
@@ -213,15 +207,17 @@ impl Container {
     }
 
     /// Gives the report its logs and its usual permissions back, unless the container may still write.
-    pub fn close(self, ended: bool) {
+    /// `report` is its present path: the user may have renamed it during the run.
+    pub fn close(self, report: &Path, ended: bool) {
         let Self { route, mut staging, .. } = self;
         if !ended {
             staging.keep();
             return;
         }
+        staging.follow(report);
         drop(staging);
         if let Route::Started(_, opened) = route {
-            opened.close();
+            opened.close(report);
         }
     }
 }

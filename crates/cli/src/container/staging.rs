@@ -15,6 +15,7 @@ use super::luggage::{Luggage, Mount, is_plain};
 
 /// A folder with this name belongs to one run. It goes once that run has ended.
 const PREFIX: &str = "warplight-staged-";
+const LASTING_PREFIX: &str = "warplight-compose-";
 
 pub struct Staging {
     folder: PathBuf,
@@ -44,7 +45,7 @@ impl Staging {
 
     /// For containers that start later, any number of times. A report keeps the one that it has.
     pub fn lasting(report: &Path, id: &str) -> Self {
-        let folder = linked_folder(report).unwrap_or(local_root().join(format!("warplight-compose-{id}")));
+        let folder = linked_folder(report).unwrap_or(local_root().join(format!("{LASTING_PREFIX}{id}")));
         let mut staging = Self::at(folder);
         staging.keep();
         staging
@@ -59,6 +60,23 @@ impl Staging {
         let mut staging = Self::at(folder);
         staging.raw = Some(report.join(RAW_FOLDER));
         Some(staging)
+    }
+
+    /// Deletes a report's link and the logs behind it, if they are staged ones.
+    pub fn delete_from(report: &Path) {
+        let link = report.join(RAW_FOLDER);
+        let Some(folder) = staged_target(&link) else { return };
+        if is_own_folder(&folder) {
+            let _ = fs::remove_dir_all(folder);
+        }
+        let _ = fs::remove_file(link);
+    }
+
+    /// For a report that may have been renamed.
+    pub fn follow(&mut self, report: &Path) {
+        if let Some(raw) = &mut self.raw {
+            *raw = report.join(RAW_FOLDER);
+        }
     }
 
     pub fn keep(&mut self) {
@@ -195,8 +213,14 @@ fn local_root() -> PathBuf {
 }
 
 fn linked_folder(report: &Path) -> Option<PathBuf> {
-    let staged = fs::read_link(report.join(RAW_FOLDER)).ok()?;
-    staged.parent().filter(|folder| is_own_folder(folder)).map(Path::to_owned)
+    staged_target(&report.join(RAW_FOLDER)).filter(|folder| is_own_folder(folder))
+}
+
+/// The staging folder into which a link leads. It may be gone, or on another host.
+fn staged_target(link: &Path) -> Option<PathBuf> {
+    let folder = fs::read_link(link).ok()?.parent()?.to_owned();
+    let name = folder.file_name()?.to_str()?;
+    (name.starts_with(PREFIX) || name.starts_with(LASTING_PREFIX)).then_some(folder)
 }
 
 fn is_own_folder(path: &Path) -> bool {

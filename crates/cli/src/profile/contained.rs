@@ -35,7 +35,7 @@ pub fn wait(mut job: Job<'_>) -> Outcome {
         if running.is_some() {
             console::notice("the command runs on in its container; the report has what it did until now");
         }
-        exec.collect();
+        exec.collect(job.logs);
         // Nothing writes to the copies.
         outcome.knowledge.job_ended = true;
     } else if running.is_some() {

@@ -112,7 +112,7 @@ pub fn run(options: &Options, command: &[OsString]) -> Result<ExitCode> {
         None => child.start(command, &variables),
     };
     if let Err(error) = started {
-        container.into_iter().for_each(|container| container.close(true));
+        container.into_iter().for_each(|container| container.close(&output.own, true));
         output.abandon();
         let missing = error.kind() == io::ErrorKind::NotFound;
         let name = console::shell_word(Path::new(&command[0]));
@@ -251,7 +251,7 @@ fn conclude(
     };
     if let Some(container) = container {
         run.problems.extend(container.problem(&report, &run, knowledge.job_ended));
-        container.close(knowledge.job_ended);
+        container.close(&output.own, knowledge.job_ended);
     }
     if knowledge.job_ended {
         let _ = fs::remove_dir_all(output.own.join(library::FOLDER));

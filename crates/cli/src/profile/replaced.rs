@@ -6,6 +6,8 @@ use std::{fs, io};
 use warplight_log::RAW_FOLDER;
 use warplight_report::folder;
 
+use crate::container::Staging;
+
 const REPLACED: &str = ".replaced";
 
 pub fn set_aside(report: &Path) -> io::Result<()> {
@@ -33,6 +35,7 @@ pub fn restore(report: &Path) {
 pub fn delete(report: &Path, own: &Path) {
     // Of many ranks, the one that moves it deletes it.
     let _ = fs::rename(report.join(REPLACED), own.join(REPLACED));
+    Staging::delete_from(&own.join(REPLACED));
     sort_out(&own.join(REPLACED), Path::new(""), report);
 }
 
