@@ -191,10 +191,30 @@ fn open_if_ended(place: &Path) -> Option<LogReader> {
     (has_ended && tail.refresh().is_ok()).then_some(tail)
 }
 
+/// A log that a container's user made is theirs, in a folder that is ours. A copy then takes its place.
+fn open_to_complete(log: &Path) -> io::Result<File> {
+    let open = |access| rustix::fs::open(log, access | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty());
+    match open(OFlags::WRONLY) {
+        Err(rustix::io::Errno::ACCESS) => {}
+        opened => return Ok(opened?.into()),
+    }
+    let mut theirs = File::from(open(OFlags::RDONLY)?);
+    check_size_limit(theirs.metadata()?.len())?;
+    let name = log.file_name().unwrap_or_default().display();
+    let draft = log.with_file_name(format!(".{name}.{}.draft", std::process::id()));
+    let mut ours = File::create_new(&draft)?;
+    // Between two files, `io::copy` calls `copy_file_range`, and the recorder would need glibc 2.27.
+    let theirs: &mut dyn io::Read = &mut theirs;
+    if let Err(error) = io::copy(theirs, &mut ours).and_then(|_| fs::rename(&draft, log)) {
+        let _ = fs::remove_file(draft);
+        return Err(error);
+    }
+    Ok(ours)
+}
+
 /// Any part of this can be done twice, or stop half way, and leave a sound log.
 fn copy(tail: &LogReader, log: &Path) -> io::Result<()> {
-    let flags = OFlags::WRONLY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-    let log = File::from(rustix::fs::open(log, flags, Mode::empty())?);
+    let log = open_to_complete(log)?;
     // A log that has stopped has no room for more, and needs only its counts of what was dropped.
     if tail.status(Status::StoppedAt) != 0 {
         return log.write_all_at(&tail.header.as_bytes()[STATUS_OFFSET..], STATUS_OFFSET as u64);

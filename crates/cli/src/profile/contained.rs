@@ -19,7 +19,11 @@ pub fn wait(mut job: Job<'_>) -> Outcome {
     let follows = std::mem::replace(&mut job.wait, Wait::Primary) != Wait::Primary;
     let mut outcome = job.wait();
     let mut running = engine.running();
-    if let Some(id) = running.as_ref().filter(|_| follows && outcome.exit == Exit::Code(0))
+    // `docker exec` exits with 0 on Ctrl-C.
+    if follows
+        && outcome.exit == Exit::Code(0)
+        && !outcome.told_to_end
+        && let Some(id) = &running
         && let Some(watcher) = engine.watch(id)
     {
         let what = if let Engine::Exec(_) = engine { "the command in" } else { "the container" };

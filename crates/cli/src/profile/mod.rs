@@ -144,7 +144,7 @@ pub fn run(options: &Options, command: &[OsString]) -> Result<ExitCode> {
         engine,
         session: &session,
     };
-    let Outcome { exit, mut knowledge } = contained::wait(job);
+    let Outcome { exit, mut knowledge, .. } = contained::wait(job);
     knowledge.writers_ended = container.is_some() && knowledge.job_ended;
     (run.ended_ns, run.exit) = (clock::realtime(), Some(exit));
     run.windows = schedule.as_ref().map(|schedule| schedule.conclude(knowledge.job_ended));

@@ -42,6 +42,8 @@ pub struct Job<'a> {
 pub struct Outcome {
     pub exit: Exit,
     pub knowledge: Knowledge,
+    /// By a signal, a schedule or a session.
+    pub told_to_end: bool,
 }
 
 /// How things stand once the command has ended and its descendants have not.
@@ -77,7 +79,7 @@ impl Job<'_> {
                     console::notice(format_args!("the job was told to end; not waiting for {left}"));
                 }
                 if knowledge.job_ended || waited_enough || !self.waits_for(stragglers, &watch) {
-                    return Outcome { exit: stragglers.exit, knowledge };
+                    return Outcome { exit: stragglers.exit, knowledge, told_to_end: told_to_end.is_some() };
                 }
             }
             let program = stragglers.is_none().then_some(self.pid);
