@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
-from harness import profile, run, warplight
+from harness import WARPLIGHT, profile, run, warplight
 
 
 def client(name):
@@ -43,6 +43,14 @@ def test_a_client_that_is_out_of_reach_runs_unchanged_and_is_told_what_to_type(c
     report = profile(client(name), *words)
     assert report.stdout.split() == words
     assert advice in report.stderr and "--privileged" not in report.stderr
+
+
+def test_the_advice_for_a_session_behind_exec_copies_the_program_and_not_a_link_to_it():
+    Path("link").symlink_to(WARPLIGHT)
+    command = ["launch", "--", client("docker"), "exec", "box", "python"]
+    done = run("./link", *command, env={"WARPLIGHT_SESSIONS": Path.cwd()})
+    assert done.stdout == "exec box python\n"
+    assert f"./docker cp {WARPLIGHT} box:/tmp/warplight" in done.stderr
 
 
 def test_the_notice_comes_before_the_commands_own_output():

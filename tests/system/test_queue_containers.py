@@ -121,7 +121,8 @@ def test_a_container_without_the_hosts_library_says_what_its_queue_covers(root):
     assert "the queue covers only this container:" in said
 
 
-def test_kernels_counts_through_a_container_under_the_hosts_queue(root, library):
+@pytest.mark.parametrize("verb", ["run", "exec"])
+def test_kernels_counts_through_a_container_under_the_hosts_queue(root, library, verb):
     # The stand-in's Host API is the real library, which needs a little more of libc than the image has.
     folder = real_cupti().parent.resolve()
     libc = next(
@@ -132,10 +133,20 @@ def test_kernels_counts_through_a_container_under_the_hosts_queue(root, library)
     needed = [folder, libc.with_name("librt.so.1"), libc.with_name("libutil.so.1")]
     mounts = [word for path in needed for word in ("-v", f"{path}:{path}:ro")]
     inside = ["podman", "run", *BARE, *mounts, "-e", f"STANDIN_REAL_CUPTI={folder}", root.image()]
+    if verb == "exec":
+        # It takes no new mounts, and has the queue's file as a container with a GPU does.
+        inside[2:2] = ["-v", f"{library}:/queue:ro", "-e", "WARPLIGHT_QUEUE_FILE=/queue"]
+        box = root.run(
+            *inside[:2], "-d", "--stop-timeout=0", *inside[2:], "sleep", 120
+        ).stdout.strip()
+        inside = ["podman", "exec", box]
     outer = ["warplight", "queue", "--gpu", GPU[0], "warplight", "kernels", "-o", "run", *QUICK]
     done = root.run(
         *outer, *inside, "/bin/workload", "kernel,saxpy,2,10", env={"WARPLIGHT_QUEUE_FILE": library}
     )
+    if verb == "exec":
+        root.run("podman", "rm", "--force", box)
+    assert "left processes running" not in done.stderr
     assert outcomes(Report()) == [("saxpy", "counted")] * 2 and "warning" not in done.stderr, (
         done.stderr
     )
