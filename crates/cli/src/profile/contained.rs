@@ -16,7 +16,7 @@ pub fn wait(mut job: Job<'_>) -> Outcome {
             exec.wait_only_for_recording();
         }
     }
-    let follows = std::mem::replace(&mut job.wait, Wait::Primary) != Wait::Primary;
+    let follows = job.wait != Wait::Primary;
     let mut outcome = job.wait();
     let mut running = engine.running();
     // `docker exec` exits with 0 on Ctrl-C.

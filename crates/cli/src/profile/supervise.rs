@@ -115,6 +115,10 @@ impl Job<'_> {
 
     /// Says whether to wait any longer, and tells the user.
     fn waits_for(&self, stragglers: &mut Stragglers, watch: &Watch) -> bool {
+        // What an engine's client leaves behind, such as Podman's monitor, is no part of the job.
+        if self.engine.is_some() {
+            return false;
+        }
         if self.wait == Wait::Primary {
             console::notice(
                 "the command left processes running, which go on recording; this summary lacks what they do \
