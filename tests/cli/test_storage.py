@@ -12,6 +12,7 @@ from harness import (
     built,
     contained,
     profile,
+    run,
     stats,
     wait_until,
     warplight,
@@ -142,6 +143,11 @@ def test_another_node_sees_a_running_process_and_the_end_of_a_killed_one(cuda):
 def test_a_fork_waits_for_another_threads_first_nvtx_call():
     report = profile(built("first_call.c", "-rdynamic"))
     assert (report.stdout, report.counts("marks")) == ("fine\n", {"parent": 1, "child": 1})
+
+
+def test_a_fork_waits_with_no_launcher_too():
+    script = 'eval "$("$0" env -o run)"; "$1"'
+    assert run("sh", "-c", script, WARPLIGHT, built("first_call.c", "-rdynamic")).stdout == "fine\n"
 
 
 def test_a_window_that_nobody_stops_has_a_limit_and_the_next_one_records(jobs, cuda):

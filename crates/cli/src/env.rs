@@ -18,6 +18,7 @@ use warplight_log::{RAW_FOLDER, Settings, variable};
 use warplight_report::{Knowledge, folder};
 
 use crate::container::Staging;
+use crate::profile::library::{GATE, GATE_EXTENSION, place_gate};
 use crate::profile::{self, Lane, Output, Variables};
 use crate::{console, diagnosis, input};
 
@@ -143,6 +144,10 @@ impl Standing {
             &report.join(LIBRARY_FOLDER),
         );
         let library = library.with_context(|| format!("cannot put the recorder in {}", shown.display()))?;
+        if !GATE.is_empty() {
+            place_gate(&library)
+                .with_context(|| format!("cannot put the recorder in {}", shown.display()))?;
+        }
         Ok(Self { shown, report, library })
     }
 
@@ -152,8 +157,10 @@ impl Standing {
 }
 
 pub fn variables(settings: &Settings, library: &Path) -> Variables {
-    let hooks = [(variable::CUDA_HOOK, settings.cuda), (variable::NVTX_HOOK, settings.nvtx)];
-    let hooks = hooks.map(|(name, wanted)| (name, wanted.then(|| library.into())));
+    let gate =
+        if GATE.is_empty() { library.to_owned() } else { library.with_added_extension(GATE_EXTENSION) };
+    let hooks = [(variable::CUDA_HOOK, settings.cuda, library), (variable::NVTX_HOOK, settings.nvtx, &gate)];
+    let hooks = hooks.map(|(name, wanted, path)| (name, wanted.then(|| path.into())));
     hooks.into_iter().chain(settings.to_variables()).map(|(name, value)| (name.into(), value)).collect()
 }
 

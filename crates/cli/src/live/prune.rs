@@ -40,6 +40,9 @@ struct Ended {
     bytes: u64,
 }
 
+/// What is greater stays longer.
+type Order = fn(&Ended) -> (Manner, i64);
+
 /// From the least like a crash to the most.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Manner {
@@ -103,7 +106,7 @@ impl Pruner {
         let mut all: Vec<(&PathBuf, &Ended)> = self.ended.iter().collect();
         let mut staying: HashSet<&PathBuf> = HashSet::new();
         // The latest processes stay at any age, and so do the latest crashes and the largest.
-        let orders: [fn(&Ended) -> (Manner, i64); 3] = [
+        let orders: [Order; 3] = [
             |log| (Manner::Exited, log.last_seen),
             |log| (log.manner, log.last_seen),
             |log| (log.manner.min(Manner::Killed), log.bytes as i64),
