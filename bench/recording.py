@@ -68,6 +68,7 @@ def fork_race() -> Figure:
         "cc",
         "-O2",
         "-pthread",
+        "-D_GNU_SOURCE",
         "-isystem",
         TOOLS / "cuda-13.0/include",
         source,

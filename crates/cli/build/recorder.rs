@@ -63,6 +63,8 @@ fn build_gate(folder: &Path, target: &str) -> PathBuf {
         return "/dev/null".into();
     }
     let mut flags = vec!["-shared", "-nostdlib", "-fno-builtin", "-fno-stack-protector", "-Wl,-z,nodelete"];
+    // Each segment is a mapping to make before forks can be held back.
+    flags.push("-Wl,-z,noseparate-code,-z,norelro");
     if target.starts_with("aarch64") {
         // Those would come from libgcc.
         flags.push("-mno-outline-atomics");

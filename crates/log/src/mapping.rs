@@ -4,6 +4,7 @@
 use std::ffi::c_void;
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -43,6 +44,17 @@ impl Mapping {
     pub fn words(&self) -> &[AtomicU64] {
         // SAFETY: the pages are aligned, initialised, and mapped until `self` is dropped.
         unsafe { std::slice::from_raw_parts(self.start.cast(), self.bytes / 8) }
+    }
+
+    /// Writes some of the words to a file, with no copy on the way.
+    pub(crate) fn write_to(&self, words: Range<usize>, file: &File, offset: u64) -> io::Result<()> {
+        let words = &self.words()[words];
+        crate::check_size_limit(offset + size_of_val(words) as u64)?;
+        // SAFETY: the bytes are those of live words, and only the kernel reads them.
+        file.write_all_at(
+            unsafe { std::slice::from_raw_parts(words.as_ptr().cast(), size_of_val(words)) },
+            offset,
+        )
     }
 
     /// Takes all the page faults in one call. Kernels before 5.14 take them one by one later.

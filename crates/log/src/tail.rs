@@ -1,12 +1,14 @@
 //! The newest part of an unmapped log, kept where a kill cannot take it.
 //!
 //! An unmapped log reaches its file at intervals, which is what lets other hosts read it. Its header
-//! and its open chunks are meanwhile mappings of a *tail*: a sparse file in local memory, with the
-//! log's own offsets. A chunk is punched out of the tail once it is in the log, so a tail stays small.
+//! and its open chunks are meanwhile mappings of a *tail*, a file in local memory. After the header come
+//! slots: a page that holds a [`Label`], and then room for one chunk. A slot is used again once its chunk is
+//! in the log, so a tail stays small.
 //! A writer that exits removes its tail. After any other end, whoever comes next on that host copies
 //! the tail into the log, which is then as whole as a mapped one.
 #![forbid(unsafe_code)]
 
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs::{self, DirBuilder, File};
 use std::io;
@@ -15,13 +17,13 @@ use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use rustix::fs::{FlockOperation, Mode, OFlags, SeekFrom, StatVfs};
+use rustix::fs::{FlockOperation, Mode, OFlags, StatVfs};
 use zerocopy::IntoBytes;
 
 use crate::descriptor::Descriptor;
-use crate::format::{BLOCK, CHUNK_HEAD_WORDS, ChunkHead, Preamble, STATUS_OFFSET, Status};
+use crate::format::{CHUNK_HEAD_WORDS, ChunkHead, MAX_CHUNK, Preamble, STATUS_OFFSET, Status};
 use crate::storage::{Storage, free_bytes};
-use crate::writer::reserve_blocks;
+use crate::writer::{reserve_blocks, write_zeros};
 use crate::{Liveness, LogReader, Mapping, check_size_limit, suits_mappings};
 
 /// They are fixed, because a later reader has other variables than the writer had.
@@ -37,7 +39,16 @@ const KEPT_UNCLAIMED: Duration = Duration::from_secs(24 * 3600);
 pub(crate) struct Tail {
     descriptor: Descriptor,
     path: PathBuf,
+    page: u64,
+    length: u64,
+    /// By a chunk's offset in the log, that of its slot.
+    used: BTreeMap<u64, u64>,
+    /// Each slot's offset, and the size of chunk that it holds.
+    free: Vec<(u64, usize)>,
 }
+
+/// The offset in the log of a slot's chunk, or 0 if it has none, and then the chunk's size.
+type Label = [u64; 2];
 
 impl Tail {
     /// Gives the tail and its header, unless no local folder will do.
@@ -49,14 +60,17 @@ impl Tail {
         }
         let attempt = |folder: &Path| -> io::Result<(Self, Mapping)> {
             let path = folder.join(id).with_extension(EXTENSION);
-            let mut tail = Self { descriptor: Descriptor::create(path.clone())?, path };
+            let (descriptor, page) = (Descriptor::create(path.clone())?, header.len() as u64);
+            let mut tail =
+                Self { descriptor, path, page, length: 0, used: BTreeMap::new(), free: Vec::new() };
             let file = tail.descriptor.file()?;
             if !suits_mappings(file) {
                 return Err(io::ErrorKind::Unsupported.into());
             }
             // The header's mapping keeps this lock until the image is gone.
             rustix::fs::flock(file, FlockOperation::LockShared)?;
-            let mapping = tail.map(0, header.len())?;
+            tail.grow(header.len())?;
+            let mapping = Mapping::shared(tail.descriptor.file()?, 0, header.len())?;
             tail.descriptor.file()?.write_all_at(&header, 0)?;
             Ok((tail, mapping))
         };
@@ -66,18 +80,40 @@ impl Tail {
 
     /// Zeroed memory for the chunk at this offset of the log.
     pub fn map(&mut self, offset: u64, bytes: usize) -> io::Result<Mapping> {
-        check_size_limit(offset + bytes as u64)?;
+        let slot = match self.free.iter().position(|&(_, size)| size == bytes) {
+            Some(index) => {
+                let (slot, _) = self.free.swap_remove(index);
+                write_zeros(self.descriptor.file()?, slot + self.page, bytes)?;
+                slot
+            }
+            None => {
+                let (slot, size) = (self.length, self.page as usize + bytes);
+                self.grow(size)?;
+                slot
+            }
+        };
+        self.used.insert(offset, slot);
+        let file = self.descriptor.file()?;
+        file.write_all_at([offset, bytes as u64].as_bytes(), slot)?;
+        Mapping::shared(file, slot + self.page, bytes)
+    }
+
+    fn grow(&mut self, bytes: usize) -> io::Result<()> {
+        check_size_limit(self.length + bytes as u64)?;
         let file = self.descriptor.file()?;
         if !has_room(&rustix::fs::fstatvfs(file)?) {
             return Err(io::ErrorKind::StorageFull.into());
         }
-        reserve_blocks(file, offset, bytes)?;
-        Mapping::shared(file, offset, bytes)
+        reserve_blocks(file, self.length, bytes)?;
+        self.length += bytes as u64;
+        Ok(())
     }
 
     /// For a chunk that is in the log, and that nobody will touch again.
     pub fn release(&mut self, offset: u64, bytes: usize) -> io::Result<()> {
-        crate::writer::punch(self.descriptor.file()?, offset, bytes)
+        let Some(slot) = self.used.remove(&offset) else { return Ok(()) };
+        self.free.push((slot, bytes));
+        self.descriptor.file()?.write_all_at([0, bytes as u64].as_bytes(), slot)
     }
 }
 
@@ -219,25 +255,23 @@ fn copy(tail: &LogReader, log: &Path) -> io::Result<()> {
     if tail.status(Status::StoppedAt) != 0 {
         return log.write_all_at(&tail.header.as_bytes()[STATUS_OFFSET..], STATUS_OFFSET as u64);
     }
-    let length = tail.status(Status::Length).min(tail.file.metadata()?.len());
-    check_size_limit(length)?;
-    let mut offset = u64::from(tail.preamble().header_bytes);
-    while let Ok(data) = rustix::fs::seek(&tail.file, SeekFrom::Data(offset))
-        && data < length
+    check_size_limit(tail.status(Status::Length))?;
+    let page = u64::from(tail.preamble().header_bytes);
+    let (mut slot, mut label): (u64, Label) = (page, [0; 2]);
+    while tail.file.read_exact_at(label.as_mut_bytes(), slot).is_ok()
+        && let [offset, bytes] = label
+        && (1..=MAX_CHUNK as u64).contains(&bytes)
     {
-        offset = data;
-        let mut words = [0_u64; CHUNK_HEAD_WORDS];
-        tail.file.read_exact_at(words.as_mut_bytes(), offset)?;
-        let Some(head) = ChunkHead::decode(&words) else {
-            offset += BLOCK as u64;
-            continue;
-        };
-        let mut chunk = vec![0; head.bytes];
-        tail.file.read_exact_at(&mut chunk, offset)?;
-        let (head_bytes, records) = chunk.split_at(CHUNK_HEAD_WORDS * 8);
-        log.write_all_at(records, offset + head_bytes.len() as u64)?;
-        log.write_all_at(head_bytes, offset)?;
-        offset += head.bytes as u64;
+        let mut chunk = vec![0_u64; bytes as usize / 8];
+        tail.file.read_exact_at(chunk.as_mut_bytes(), slot + page)?;
+        slot += page + bytes;
+        if let Some((head, records)) = chunk.split_first_chunk::<CHUNK_HEAD_WORDS>()
+            && (page..tail.status(Status::Length)).contains(&offset)
+            && ChunkHead::decode(head).is_some()
+        {
+            log.write_all_at(records.as_bytes(), offset + size_of_val(head) as u64)?;
+            log.write_all_at(head.as_bytes(), offset)?;
+        }
     }
     if log.metadata()?.len() < tail.status(Status::Length) {
         log.set_len(tail.status(Status::Length))?;

@@ -274,17 +274,16 @@ impl Log {
         if end <= chunk.written {
             return;
         }
-        let fresh = snapshot(&words[chunk.written..end]);
         let at = |word: usize| chunk.offset + word as u64 * 8;
         if !chunk.holed {
             let outcome = descriptor.file().and_then(|file| {
-                write_at(file, fresh.as_bytes(), at(chunk.written))?;
+                chunk.memory.write_to(chunk.written..end, file, at(chunk.written))?;
                 write_at(file, committed.as_bytes(), at(COMMITTED_WORD))
             });
             chunk.holed = outcome.inspect_err(|error| self.stop(error)).is_err();
         }
         if chunk.holed {
-            self.add(Status::Dropped, count_records(&fresh));
+            self.add(Status::Dropped, count_records(&snapshot(&words[chunk.written..end])));
         }
         chunk.written = end;
     }
@@ -351,19 +350,19 @@ pub(crate) fn punch(file: &File, offset: u64, bytes: usize) -> io::Result<()> {
     Ok(rustix::io::retry_on_intr(|| rustix::fs::fallocate(file, flags, offset, bytes as u64))?)
 }
 
-#[cfg(not(target_os = "linux"))]
-pub(crate) fn punch(_: &File, _: u64, _: usize) -> io::Result<()> {
-    Err(io::ErrorKind::Unsupported.into())
-}
-
 fn reserve(file: &File, offset: u64, bytes: usize) -> io::Result<Mapping> {
     reserve_blocks(file, offset, bytes)?;
     // One write makes the page cache's pages in bulk. On ext4 that is up to four times cheaper than
     // letting the mapping's faults make them one by one.
+    write_zeros(file, offset, bytes)?;
+    Mapping::shared(file, offset, bytes)
+}
+
+pub(crate) fn write_zeros(file: &File, offset: u64, bytes: usize) -> io::Result<()> {
     for start in (0..bytes).step_by(MAX_CHUNK) {
         file.write_all_at(&ZEROS[..MAX_CHUNK.min(bytes - start)], offset + start as u64)?;
     }
-    Mapping::shared(file, offset, bytes)
+    Ok(())
 }
 
 fn write_at(file: &File, bytes: &[u8], offset: u64) -> io::Result<()> {
