@@ -1,8 +1,7 @@
 //! Which call launched each piece of GPU work, and what GPU work each range launched.
 //!
-//! Work belongs to a range when its launch call lies inside the range, on the thread that began it.
-//! Ids and threads mean something only within a process, so everything here is about one. Memory is
-//! about 32 bytes for each call, operation and range.
+//! [`warplight_report::ownership`] has the rule for which ranges own a launch. Ids and threads mean
+//! something only within a process, so everything here is about one. Memory is about 32 bytes for each call, operation and range.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -11,12 +10,15 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use foldhash::HashMap;
 use warplight_report::labels::Style;
+use warplight_report::ownership::Autograd;
 use warplight_report::tables::{ApiCall, Graph, Kernel, Memcpy, Memset, Range};
 use warplight_report::{Process, Report, Result, Row, Scan, Texts};
 
 /// Work can seem to start before its call, since the GPU has a clock of its own. Between two calls
 /// with one id, the later must be this many times nearer to be chosen.
 const LATE_CALL_PENALTY: u64 = 1000;
+/// How many levels up a range looks for another of its name.
+const RECURSION_REACH: usize = 256;
 
 /// The outermost call with a correlation id: a runtime call, and not the driver call inside it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -158,6 +160,8 @@ pub struct Projected<'a, T> {
     pub level: u32,
     /// The ranges one level below it, whether they launched work or not.
     pub children: u32,
+    /// A range with the same tag encloses it.
+    pub is_recursive: bool,
     pub gpu: Extent,
     /// The share of each stream that it used, in order.
     pub streams: &'a [(Stream, Extent)],
@@ -165,14 +169,14 @@ pub struct Projected<'a, T> {
 
 /// Visits each range that launched GPU work, in no particular order. `tag` sees every range first, and
 /// gives what the caller wants to know of it later: keep that small, such as a `u32`.
-pub fn project<T: Copy>(
+pub fn project<T: Copy + Eq>(
     report: &Report,
     process: &Process,
     launches: &Launches,
     mut tag: impl FnMut(&Texts, &Range) -> T,
     visit: impl FnMut(Projected<'_, T>),
 ) -> Result<()> {
-    let mut join = Join::new(launches);
+    let mut join = Join::new(launches, Autograd::of(report, process)?);
     scan_operations(report, process, |operation| join.add_operation(&operation))?;
     if !join.work.is_empty() {
         let mut domains: HashMap<Box<str>, usize> = HashMap::default();
@@ -193,6 +197,8 @@ struct Work {
     start_ns: i64,
     end_ns: i64,
     call: u32,
+    /// Whose ranges own it. Work that two threads own is listed twice.
+    thread: u32,
     stream: u32,
 }
 
@@ -202,6 +208,7 @@ struct Span<T> {
     stack: u32,
     level: u32,
     children: u32,
+    is_recursive: bool,
     tag: T,
 }
 
@@ -228,6 +235,7 @@ impl<K: Copy + Eq + std::hash::Hash> Numbering<K> {
 
 struct Join<'a, T> {
     launches: &'a Launches,
+    autograd: Autograd,
     work: Vec<Work>,
     spans: Vec<Span<T>>,
     streams: Numbering<Stream>,
@@ -235,22 +243,33 @@ struct Join<'a, T> {
     stacks: Numbering<(u32, Option<usize>)>,
 }
 
-impl<'a, T: Copy> Join<'a, T> {
-    fn new(launches: &'a Launches) -> Self {
+impl<'a, T: Copy + Eq> Join<'a, T> {
+    fn new(launches: &'a Launches, autograd: Autograd) -> Self {
         let (streams, stacks) = Default::default();
-        Self { launches, work: Vec::new(), spans: Vec::new(), streams, stacks }
+        Self { launches, autograd, work: Vec::new(), spans: Vec::new(), streams, stacks }
     }
 
     fn add_operation(&mut self, &Operation { start_ns, end_ns, stream, correlation }: &Operation) {
         if let Some(call) = self.launches.find(correlation, start_ns) {
-            self.work.push(Work { start_ns, end_ns, call: call as u32, stream: self.streams.number(stream) });
+            let (own, stream) = (self.launches.calls[call].thread, self.streams.number(stream));
+            for thread in [Some(own), self.autograd.waiter_of(own)].into_iter().flatten() {
+                self.work.push(Work { start_ns, end_ns, call: call as u32, thread, stream });
+            }
         }
     }
 
     fn add_range(&mut self, range: &Range, domain: usize, tag: T) {
         let stack = self.stacks.number((range.thread, (range.style == Style::PushPop).then_some(domain)));
         let (start_ns, end_ns) = (range.start_ns, range.start_ns.saturating_add(range.duration_ns));
-        self.spans.push(Span { start_ns, end_ns, stack, level: range.depth, children: 0, tag });
+        self.spans.push(Span {
+            start_ns,
+            end_ns,
+            stack,
+            level: range.depth,
+            children: 0,
+            is_recursive: false,
+            tag,
+        });
     }
 
     /// Works out levels from the times. A recorded depth only orders ranges whose times are equal,
@@ -265,6 +284,8 @@ impl<'a, T: Copy> Join<'a, T> {
             {
             }
             spans[place].level = open.len() as u32;
+            let mut ancestors = open.iter().rev().take(RECURSION_REACH);
+            spans[place].is_recursive = ancestors.any(|&outer| spans[outer].tag == spans[place].tag);
             if let Some(&parent) = open.last() {
                 spans[parent].children += 1;
             }
@@ -277,17 +298,16 @@ impl<'a, T: Copy> Join<'a, T> {
         self.nest();
         let call = |work: &Work| &self.launches.calls[work.call as usize];
         let thread = |span: &Span<T>| self.stacks.values[span.stack as usize].0;
-        self.work.sort_unstable_by_key(|work| (call(work).thread, call(work).start_ns));
+        self.work.sort_unstable_by_key(|work| (work.thread, call(work).start_ns));
         self.spans.sort_unstable_by_key(|span| (thread(span), span.end_ns));
         let (mut sweep, mut streams) = (Sweep::default(), Vec::new());
         for span in &self.spans {
-            let is_due = |work: &&Work| (call(work).thread, call(work).end_ns) <= (thread(span), span.end_ns);
+            let is_due = |work: &&Work| (work.thread, call(work).start_ns) < (thread(span), span.end_ns);
             while self.work.get(sweep.passed as usize).filter(is_due).is_some() {
                 sweep.pass(&self.work);
             }
-            let first = self.work[..sweep.passed as usize].partition_point(|work| {
-                (call(work).thread, call(work).start_ns) < (thread(span), span.start_ns)
-            });
+            let first = self.work[..sweep.passed as usize]
+                .partition_point(|work| (work.thread, call(work).start_ns) < (thread(span), span.start_ns));
             streams.clear();
             streams.extend(
                 sweep
@@ -301,8 +321,17 @@ impl<'a, T: Copy> Join<'a, T> {
                 operations: a.operations + b.operations,
             });
             if let Some(gpu) = whole {
-                let &Span { start_ns, end_ns, level, children, tag, .. } = span;
-                visit(Projected { tag, start_ns, end_ns, level, children, gpu, streams: &streams });
+                let &Span { start_ns, end_ns, level, children, is_recursive, tag, .. } = span;
+                visit(Projected {
+                    tag,
+                    start_ns,
+                    end_ns,
+                    level,
+                    children,
+                    is_recursive,
+                    gpu,
+                    streams: &streams,
+                });
             }
         }
     }
@@ -363,6 +392,8 @@ mod tests {
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
 
+    use warplight_report::ownership::holds;
+
     use super::*;
 
     fn call(correlation: u32, thread: u32, start_ns: i64, end_ns: i64) -> Call {
@@ -386,7 +417,7 @@ mod tests {
     #[test]
     fn levels_and_children_count_push_pop_ranges_of_one_domain() {
         let launches = Launches::new(vec![call(1, 1, 12, 13)]);
-        let mut join = Join::new(&launches);
+        let mut join = Join::new(&launches, Autograd::default());
         join.add_operation(&Operation {
             start_ns: 50,
             end_ns: 60,
@@ -420,7 +451,7 @@ mod tests {
         ) {
             let call_of = |id: u32| call(id, id % 2, i64::from(id) * 10, i64::from(id) * 10 + 5);
             let launches = Launches::new((0..25).map(call_of).collect());
-            let mut join = Join::new(&launches);
+            let mut join = Join::new(&launches, Autograd::new(vec![1], 2));
             for &(correlation, id, start_ns, length) in &work {
                 join.add_operation(&Operation { start_ns, end_ns: start_ns + length, stream: Stream { device: 0, id }, correlation });
             }
@@ -431,7 +462,7 @@ mod tests {
             join.finish(|range| found[range.tag] = (Some(range.gpu), range.streams.to_vec()));
             for (&(thread, start, length), found) in ranges.iter().zip(found) {
                 let extent = |stream: Option<u32>| {
-                    let inside = |call: Call| call.thread == thread && call.start_ns >= start && call.end_ns <= start + length;
+                    let inside = |call: Call| (call.thread == thread || (call.thread, thread) == (1, 2)) && holds((start, start + length), call.start_ns);
                     let own = || work.iter().filter(|work| (1..25).contains(&work.0) && inside(call_of(work.0)) && stream.is_none_or(|id| id == work.1));
                     Some(Extent {
                         start_ns: own().map(|work| work.2).min()?,

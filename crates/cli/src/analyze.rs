@@ -61,7 +61,7 @@ impl Step {
     /// A slip of the finger must not pass for a program with no steps.
     pub fn check(&self, analysis: &Analysis) -> Result<()> {
         match &self.name {
-            Some(name) if analysis.gpus.iter().all(|gpu| gpu.steps.is_none()) => {
+            Some(name) if analysis.steps().is_none() => {
                 bail!("no range named {name} has GPU work in it; {}", analysis.repeating_ranges())
             }
             _ => Ok(()),
@@ -107,10 +107,13 @@ pub fn closing(report: &Report, shown: &Path) -> warplight_report::Result<()> {
         console::say(format_args!("\n  Findings are left out here past {limit} events. For them: {command}"));
         return Ok(());
     }
-    let findings = analyze(std::slice::from_ref(report), Choice::Any)?.headlines(CLOSING_FINDINGS);
+    let analysis = analyze(std::slice::from_ref(report), Choice::Any)?;
+    let (findings, width) = (analysis.headlines(CLOSING_FINDINGS), console::width(io::stderr(), 120));
+    for doubt in &analysis.doubts {
+        console::say(format_args!("\n{}", wrapped("  note: ", doubt, width)));
+    }
     if !findings.is_empty() {
         console::say("\n  Top findings, with the most that each could win back");
-        let width = console::width(io::stderr(), 120);
         findings
             .iter()
             .zip(1..)

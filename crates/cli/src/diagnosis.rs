@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use warplight_analysis::text::{counted, duration, with_commas};
+use warplight_analysis::text::{counted, duration, for_terminal, with_commas};
 use warplight_cupti::Version;
 use warplight_host::causes::{self, Cause};
 use warplight_host::facts::DriverFacts;
@@ -258,6 +258,17 @@ fn who(processes: &[&Process]) -> String {
 
 /// What someone reading a report's figures must know about them.
 pub fn warn_reader(report: &Report) {
+    for entry in &report.passed_over {
+        let (name, reason) = (entry.path.to_string_lossy(), &entry.reason);
+        console::say(format_args!("note: passed over {}: {}", for_terminal(&name), for_terminal(reason)));
+    }
+    if let Ok((count @ 1.., time)) = report.work_of_other_threads() {
+        console::say(format_args!(
+            "note: left out {} ({}) that other threads launched during those ranges",
+            counted(count, "kernel or copy", "kernels and copies"),
+            duration(time as f64)
+        ));
+    }
     for line in harmless_endings(report).into_iter().chain(losses(report)).chain(crate::clocks::lines(report))
     {
         console::say(format_args!("note: {line}"));

@@ -23,9 +23,12 @@ pub struct Args {
     /// Print Markdown, for a pull request or a job's summary
     #[arg(long, conflicts_with = "json")]
     markdown: bool,
-    /// Exit with 1 if GPU time rose by more than this
+    /// Exit with 1 if the step, or with no steps the run, got slower by more than this and beyond the noise
     #[arg(long, value_name = "PERCENT", value_parser = percentage)]
     fail_above: Option<f64>,
+    /// Which time --fail-above limits
+    #[arg(long, value_enum, default_value = "elapsed", requires = "fail_above", ignore_case = true)]
+    fail_on: Gated,
     /// List every kernel and range, changed or not
     #[arg(long)]
     all: bool,
@@ -33,6 +36,14 @@ pub struct Args {
     step: Step,
     #[command(flatten)]
     inputs: input::Inputs,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Gated {
+    /// The step's or, with no steps, the run's
+    Elapsed,
+    /// The time in which the GPUs were busy
+    GpuTime,
 }
 
 fn two_inputs(names: clap::Arg) -> clap::Arg {
@@ -58,9 +69,10 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let reports = args.inputs.open_as_timelines_of(1)?;
     reports.iter().for_each(diagnosis::warn_reader);
     let runs = analyze_both([&reports[0], &reports[1]], args.step.choice())?;
+    let needs_gpu = runs.iter().any(|run| run.cpu.is_none()) || args.fail_on == Gated::GpuTime;
     for (run, name) in runs.iter().zip(names) {
         // A run that recorded nothing must not pass for a fast one.
-        if run.gpus.iter().all(|gpu| gpu.whole.busy() == 0) {
+        if needs_gpu && run.gpus.iter().all(|gpu| gpu.whole.busy() == 0) {
             let why = if run.counted.is_empty() {
                 ""
             } else {
@@ -76,16 +88,30 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         (_, true) => diff.markdown(args.all),
         _ => diff.text(console::width(io::stdout(), WIDE), args.all),
     })?;
-    let Some((rise, limit)) =
-        diff.gpu_time.percent().zip(args.fail_above).filter(|(rise, limit)| rise > limit)
-    else {
-        return Ok(ExitCode::SUCCESS);
+    let passes = args.fail_above.is_none_or(|limit| is_within(&diff, args.fail_on, limit));
+    Ok(if passes { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// Says why not, or why the answer cannot be trusted.
+fn is_within(diff: &Diff, gated: Gated, limit: f64) -> bool {
+    let (what, change) = match gated {
+        Gated::Elapsed => (diff.subject(), &diff.elapsed),
+        Gated::GpuTime => ("GPU time", &diff.gpu_time),
     };
-    let doubt = if diff.gpu_time.verdict() == Verdict::Same {
-        ", though that is within these runs' noise"
-    } else {
-        ""
-    };
-    console::error(format_args!("GPU time rose by {rise:.2}%, more than the {limit}% allowed{doubt}"));
-    Ok(ExitCode::FAILURE)
+    let (rise, noise) = (change.percent().unwrap_or(0.0), change.noise_percent());
+    if diff.lacks_noise() {
+        console::say("warning: one measurement cannot show the noise; record several steps");
+    }
+    if rise > limit && change.verdict() == Verdict::Slower {
+        console::error(format_args!("{what} rose by {rise:.2}%, more than the {limit}% allowed"));
+        return false;
+    }
+    // Even a fall may hide a rise past the limit, unless it is far enough from it.
+    if noise > limit && rise + noise > limit {
+        console::say(format_args!(
+            "warning: the noise of ±{noise:.1}% is too wide to judge a limit of {limit}%, and the change was {rise:+.1}%; \
+             record more steps"
+        ));
+    }
+    true
 }

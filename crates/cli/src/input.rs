@@ -15,10 +15,10 @@ const SHOWN_PROCESSES: usize = 16;
 /// The inputs of a command that reads reports.
 #[derive(clap::Args)]
 pub struct Inputs {
-    /// Reports, Nsight Systems SQLite exports, PyTorch traces (.json, .json.gz) or folders of them
+    /// Reports, Nsight Systems SQLite exports, PyTorch's or JAX's traces (.json, .json.gz, .json.zst) or folders of them
     #[arg(required = true, value_name = "INPUT")]
     pub names: Vec<PathBuf>,
-    /// Only events that start this long after the recording began, or later
+    /// Only events that start this long after the recording began, or later. Ranges are cut at the edge
     #[arg(long, value_name = "SECONDS", value_parser = seconds, help_heading = "Filters")]
     pub from: Option<Duration>,
     /// Only events that start before this long after the recording began
@@ -80,37 +80,48 @@ impl Inputs {
             ranges: self.range.clone(),
             fold: self.fold,
         };
-        let present = reports.iter().flat_map(|report| &report.processes).take(SHOWN_PROCESSES);
-        let present: Vec<String> = present.map(pid_and_rank).collect();
+        // An empty or partial table would pass a slip of the finger off as an answer.
+        self.check_present(&reports)?;
+        let mut found = vec![false; self.range.len()];
+        for report in &mut reports {
+            found.iter_mut().zip(report.restrict(&filter)?).for_each(|(found, here)| *found |= here);
+        }
+        if reports.iter().all(|report| report.processes.is_empty())
+            && !(filter.pids.is_empty() && filter.ranks.is_empty())
+        {
+            bail!("no process matches both --process and --rank");
+        }
+        if let Some((name, _)) = self.range.iter().zip(found).find(|(_, found)| !found) {
+            bail!("no NVTX range is named {name}; `warplight stats -r nvtx_sum` lists them");
+        }
+        Ok(reports)
+    }
+
+    /// Refuses a process, rank or GPU that no input has.
+    fn check_present(&self, reports: &[Report]) -> anyhow::Result<()> {
+        let processes = || reports.iter().flat_map(|report| &report.processes);
+        let (pids, ranks): (BTreeSet<u32>, BTreeSet<Option<u32>>) =
+            processes().map(|it| (it.pid, it.rank)).unzip();
+        let pid = self.process.iter().find(|pid| !pids.contains(pid)).map(|pid| format!("the pid {pid}"));
+        let rank = self.rank.iter().flat_map(RankSet::iter).find(|&rank| !ranks.contains(&Some(rank)));
+        if let Some(absent) = pid.or(rank.map(|rank| format!("the rank {rank}"))) {
+            let present: Vec<String> = processes().take(SHOWN_PROCESSES).map(pid_and_rank).collect();
+            bail!("no process matches {absent}; the first ones are: {}", present.join(", "));
+        }
         if !self.device.is_empty() {
             let gpus = reports.iter().map(devices_used).collect::<Result<Vec<_>>>()?;
             let used: BTreeSet<u32> = gpus.into_iter().flatten().collect();
-            if !self.device.iter().any(|device| used.contains(device)) {
-                bail!("no GPU of that number did any work; those that did are {used:?}");
+            if let Some(device) = self.device.iter().find(|device| !used.contains(device)) {
+                bail!("no GPU of the number {device} did any work; those that did are {used:?}");
             }
         }
-        let mut found = false;
-        for report in &mut reports {
-            found |= report.restrict(&filter)?;
-        }
-        // An empty table would pass a slip of the finger off as an answer.
-        match found {
-            true => Ok(reports),
-            false if self.range.is_empty() || reports.iter().all(|report| report.processes.is_empty()) => {
-                bail!("no process matches the filters; the first ones are: {}", present.join(", "))
-            }
-            false => bail!(
-                "no NVTX range is named {}; `warplight stats -r nvtx_sum` lists them",
-                self.range.join(" or ")
-            ),
-        }
+        Ok(())
     }
 
-    /// Those that were asked for and are there. The first always counts, since none would mean all.
+    /// Those that were asked for and are there.
     fn ranks(&self, reports: &[Report]) -> Vec<u32> {
-        let wanted = self.rank.iter().fold(RankSet::default(), |all, more| all.with(more));
         let present = reports.iter().flat_map(|report| &report.processes).filter_map(|process| process.rank);
-        present.filter(|&rank| wanted.contains(rank)).chain(wanted.iter().take(1)).collect()
+        present.filter(|&rank| self.rank.iter().any(|wanted| wanted.contains(rank))).collect()
     }
 }
 

@@ -6,6 +6,9 @@ use std::fmt;
 /// A name that demangles to more than this stays mangled.
 const MAX_DEMANGLED_BYTES: usize = 256 << 10;
 
+/// How PyTorch's names for the threads of a backward pass begin.
+pub const AUTOGRAD_THREAD: &str = "pt_autograd";
+
 /// A C++ name, or `mangled` itself if it is none.
 pub fn demangle(mangled: &str) -> String {
     /// Substitutions let a short name expand exponentially.
@@ -69,6 +72,29 @@ pub fn api_call(name: &str) -> &str {
     }
 }
 
+/// Whether an API call of CUDA or HIP launches a kernel or a graph.
+pub fn is_launch(call: &str) -> bool {
+    ["LaunchKernel", "LaunchCooperativeKernel", "LaunchGrid", "GraphLaunch"]
+        .iter()
+        .any(|it| call.contains(it))
+}
+
+/// A name without the addresses that differ from run to run, as in `<built-in method to of Tensor object at 0x7bd7e0>`.
+pub fn without_addresses(name: &str) -> Cow<'_, str> {
+    const LEAST_DIGITS: usize = 6;
+    if !name.contains("0x") {
+        return name.into();
+    }
+    let mut parts = name.split("0x");
+    let mut plain = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        let rest = part.trim_start_matches(|c: char| c.is_ascii_hexdigit());
+        let is_address = part.len() - rest.len() >= LEAST_DIGITS && !plain.ends_with(char::is_alphanumeric);
+        plain.extend(if is_address { ["0x…", rest] } else { ["0x", part] });
+    }
+    plain.into()
+}
+
 /// A range's name without the parts that PyTorch makes different for each call, such as `, seq = 3`.
 /// Shapes stay, since they tell one operator's uses apart.
 pub fn folded(name: &str) -> Cow<'_, str> {
@@ -130,6 +156,15 @@ mod tests {
         for name in ["seq = 3", "epoch, lr = 0.1", "a, b"] {
             assert_eq!(folded(name), name);
         }
+    }
+
+    #[test]
+    fn an_address_is_taken_out_and_a_tile_size_stays() {
+        assert_eq!(
+            without_addresses("<method of type object at 0x7bd7e0a1>"),
+            "<method of type object at 0x…>"
+        );
+        assert_eq!(without_addresses("gemm_160x128128_0x1f"), "gemm_160x128128_0x1f");
     }
 
     #[test]

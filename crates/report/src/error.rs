@@ -14,7 +14,7 @@ pub enum Error {
     #[error("{} is damaged: {detail}", path.display())]
     Damaged { path: PathBuf, detail: String },
     #[error("{} is not a warplight report or a trace that it can read: {reason}", path.display())]
-    NotAReport { path: PathBuf, reason: &'static str },
+    NotAReport { path: PathBuf, reason: String },
     #[error("{} is past a limit of warplight's: {detail}", path.display())]
     PastLimit { path: PathBuf, detail: String },
     #[error(

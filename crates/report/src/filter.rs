@@ -1,7 +1,9 @@
 //! Narrowing a report, so that every later scan of it sees only some rows.
 
+use std::any::Any;
 use std::collections::HashMap;
 
+use crate::ownership::{Autograd, holds};
 use crate::tables::{
     Allocation, ApiCall, Graph, Kernel, Mark, Memcpy, Memset, Overhead, Range, Synchronization,
 };
@@ -11,7 +13,8 @@ use warplight_core::names;
 /// A row must pass every part. An empty list passes everything.
 #[derive(Clone, Debug, Default)]
 pub struct Filter {
-    /// Rows that start this long after the [origin](Report::origin_ns), or later.
+    /// Rows that start this long after the [origin](Report::origin_ns), or later. A range that crosses
+    /// this time or the next is cut there.
     pub from_ns: Option<i64>,
     /// Rows that start before this long after the origin.
     pub to_ns: Option<i64>,
@@ -19,7 +22,7 @@ pub struct Filter {
     pub ranks: Vec<u32>,
     /// Rows that name no device are not affected.
     pub devices: Vec<u32>,
-    /// What happens inside these ranges on their threads, and the GPU work launched there. Each is
+    /// What happens inside these ranges, and the GPU work that they [own](crate::ownership). Each is
     /// `NAME` or `DOMAIN:NAME`, and may end in `*`.
     pub ranges: Vec<String>,
     /// Takes PyTorch's per-call suffixes off the names of ranges and marks.
@@ -37,6 +40,8 @@ pub struct Location {
 
 enum Owner {
     Thread(u32),
+    /// A range on this thread, which must end inside too.
+    Nested(u32),
     /// The API call with this correlation id.
     Call(u32),
     Nobody,
@@ -62,7 +67,8 @@ macro_rules! located {
 located! {
     Kernel, Memcpy, Memset, Graph => |row| Some(row.device), Owner::Call(row.correlation);
     Synchronization, Allocation => |row| row.device, Owner::Call(row.correlation);
-    ApiCall, Range, Mark => |row| None, Owner::Thread(row.thread);
+    ApiCall, Mark => |row| None, Owner::Thread(row.thread);
+    Range => |row| None, Owner::Nested(row.thread);
     crate::tables::Counter, crate::tables::Selection => |row| Some(row.device), Owner::Call(row.correlation);
     Overhead => |row| None, Owner::Nobody;
 }
@@ -70,124 +76,190 @@ located! {
 /// A filter, worked out for one report. The default passes everything.
 #[derive(Default)]
 pub(crate) struct Sieve {
-    starts: Option<std::ops::Range<i64>>,
-    devices: Vec<u32>,
+    pub filter: Filter,
+    window: Option<std::ops::Range<i64>>,
     /// By process id, if there is a filter by range.
     inside: Option<HashMap<String, Inside>>,
-    fold: bool,
+    /// For each of the filter's ranges, whether the report has one.
+    pub found_ranges: Vec<bool>,
 }
 
 /// One process's share of the chosen ranges.
 #[derive(Default)]
-struct Inside {
+pub(crate) struct Inside {
     /// A thread, a start and an end: in order, and apart from each other.
     stretches: Vec<(u32, i64, i64)>,
-    /// The correlation ids of the calls made there, in order.
+    autograd: Autograd,
+    /// The same without their threads.
+    pub times: Vec<(u32, i64, i64)>,
+    /// The correlation ids of the calls that they own, in order.
     calls: Vec<u32>,
+    /// Those of the calls that other threads made meanwhile.
+    pub other_calls: Vec<u32>,
 }
 
 impl Sieve {
     pub fn new(filter: &Filter, report: &Report) -> Result<Self> {
         let at = |offset: i64| report.origin_ns().saturating_add(offset);
-        let starts = filter.from_ns.map_or(i64::MIN, at)..filter.to_ns.map_or(i64::MAX, at);
-        let inside = |process: &Process| Ok((process.id.clone(), Inside::find(filter, report, process)?));
-        let inside =
-            (!filter.ranges.is_empty()).then(|| report.processes.iter().map(inside).collect::<Result<_>>());
-        Ok(Self {
-            starts: filter.from_ns.or(filter.to_ns).map(|_| starts),
-            devices: filter.devices.clone(),
-            inside: inside.transpose()?,
-            fold: filter.fold,
-        })
+        let window = filter.from_ns.map_or(i64::MIN, at)..filter.to_ns.map_or(i64::MAX, at);
+        let mut sieve = Self {
+            filter: filter.clone(),
+            window: filter.from_ns.or(filter.to_ns).map(|_| window),
+            inside: None,
+            found_ranges: vec![false; filter.ranges.len()],
+        };
+        for process in report.processes.iter().filter(|_| !filter.ranges.is_empty()) {
+            let inside = Inside::find(filter, report, process, &mut sieve.found_ranges)?;
+            sieve.inside.get_or_insert_default().insert(process.id.clone(), inside);
+        }
+        Ok(sieve)
     }
 
-    /// Whether a filter by range has found none.
-    pub fn missed_its_ranges(&self) -> bool {
-        self.inside.as_ref().is_some_and(|inside| inside.values().all(|inside| inside.stretches.is_empty()))
+    pub fn inside(&self, process: &Process) -> Option<&Inside> {
+        self.inside.as_ref()?.get(&process.id)
     }
 
     pub fn drops_rows(&self) -> bool {
-        self.starts.is_some() || !self.devices.is_empty() || self.inside.is_some()
+        self.window.is_some() || !self.filter.devices.is_empty() || self.inside.is_some()
     }
 
     /// The columns that a scan must read for the filter's sake.
-    pub fn columns(&self) -> impl Iterator<Item = &'static str> {
+    pub fn columns<R: Row>(&self) -> impl Iterator<Item = &'static str> {
         let by_range = self.inside.is_some();
         let needed = [
-            ("start_ns", by_range || self.starts.is_some()),
-            ("device", !self.devices.is_empty()),
-            ("duration_ns", by_range),
+            ("start_ns", by_range || self.window.is_some()),
+            ("device", !self.filter.devices.is_empty()),
+            ("duration_ns", R::INDEX == Range::INDEX && (by_range || self.window.is_some())),
             ("thread", by_range),
             ("correlation", by_range),
         ];
         needed.into_iter().filter_map(|(column, needed)| needed.then_some(column))
     }
 
-    pub fn wants_starts(&self, first: i64, last: i64) -> bool {
-        self.starts.as_ref().is_none_or(|starts| last >= starts.start && first < starts.end)
+    /// Whether rows that start between these times can pass.
+    pub fn wants_starts<R: Row>(&self, first: i64, last: i64) -> bool {
+        let may_reach = |window: &std::ops::Range<i64>| R::INDEX == Range::INDEX || last >= window.start;
+        self.window.as_ref().is_none_or(|window| may_reach(window) && first < window.end)
+    }
+
+    #[inline]
+    pub fn passes(&self, inside: Option<&Inside>, location: &Location) -> bool {
+        let Location { start_ns, duration_ns, device, ref owner } = *location;
+        let is_in_time = self.window.as_ref().is_none_or(|window| {
+            let lasts_into = start_ns < window.start && start_ns.saturating_add(duration_ns) > window.start;
+            window.contains(&start_ns) || lasts_into && matches!(owner, Owner::Nested(_))
+        });
+        let devices = &self.filter.devices;
+        is_in_time
+            && device.is_none_or(|device| devices.is_empty() || devices.contains(&device))
+            && inside.is_none_or(|inside| inside.holds(location))
     }
 
     pub fn apply<R: Row>(&self, process: &Process, batch: &mut Batch<R>) {
         if self.drops_rows() {
-            let inside = self.inside.as_ref().and_then(|inside| inside.get(&process.id));
-            batch.rows.retain(|row| {
-                let location = row.location();
-                self.wants_starts(location.start_ns, location.start_ns)
-                    && location
-                        .device
-                        .is_none_or(|device| self.devices.is_empty() || self.devices.contains(&device))
-                    && inside.is_none_or(|inside| inside.holds(&location))
-            });
+            let inside = self.inside(process);
+            batch.rows.retain(|row| self.passes(inside, &row.location()));
         }
-        if self.fold && [Range::INDEX, Mark::INDEX].contains(&R::INDEX) {
+        if let Some(window) = &self.window
+            && let Some(ranges) = (&mut batch.rows as &mut dyn Any).downcast_mut::<Vec<Range>>()
+        {
+            ranges.iter_mut().for_each(|range| cut(range, window));
+        }
+        if self.filter.fold && [Range::INDEX, Mark::INDEX].contains(&R::INDEX) {
             batch.texts = batch.texts.mapped(names::folded);
         }
     }
 }
 
+fn cut(range: &mut Range, window: &std::ops::Range<i64>) {
+    let end = range.start_ns.saturating_add(range.duration_ns);
+    if range.start_ns < window.start || end > window.end {
+        range.start_ns = range.start_ns.max(window.start);
+        range.duration_ns = end.min(window.end) - range.start_ns;
+        range.cut = true;
+    }
+}
+
 impl Inside {
-    fn find(filter: &Filter, report: &Report, process: &Process) -> Result<Self> {
-        let mut inside = Self::default();
+    fn find(filter: &Filter, report: &Report, process: &Process, found: &mut [bool]) -> Result<Self> {
+        let mut stretches = Vec::new();
         let scan = Scan::of(&["name", "domain", "thread", "start_ns", "duration_ns"]);
-        report.scan_process::<Range>(process, scan, |batch| {
-            let chosen =
-                |range: &&Range| filter.ranges.iter().any(|wanted| is_named(wanted, &batch.texts, range));
-            let stretch = |range: &Range| {
-                (range.thread, range.start_ns, range.start_ns.saturating_add(range.duration_ns))
-            };
-            inside.stretches.extend(batch.rows.iter().filter(chosen).map(stretch));
+        report.scan_unfiltered::<Range>(process, scan, |batch| {
+            for range in &batch.rows {
+                for (wanted, found) in filter.ranges.iter().zip(&mut *found) {
+                    if is_named(wanted, &batch.texts, range) {
+                        *found = true;
+                        stretches.push((
+                            range.thread,
+                            range.start_ns,
+                            range.start_ns.saturating_add(range.duration_ns),
+                        ));
+                    }
+                }
+            }
         })?;
-        inside.stretches.sort_unstable();
-        inside.stretches.dedup_by(|next, kept| {
-            let overlaps = next.0 == kept.0 && next.1 <= kept.2;
-            kept.2 = if overlaps { kept.2.max(next.2) } else { kept.2 };
-            overlaps
-        });
-        let mut calls = Vec::new();
-        let scan = Scan::of(&["thread", "start_ns", "duration_ns", "correlation"]);
-        report.scan_process::<ApiCall>(process, scan, |batch| {
-            let made_inside =
-                batch.rows.iter().filter(|call| call.correlation != 0 && inside.holds(&call.location()));
-            calls.extend(made_inside.map(|call| call.correlation));
+        if stretches.is_empty() {
+            return Ok(Self::default());
+        }
+        let times = merged(stretches.iter().map(|&(_, start, end)| (0, start, end)).collect());
+        let mut inside = Self {
+            stretches: merged(stretches),
+            autograd: Autograd::of(report, process)?,
+            times,
+            ..Self::default()
+        };
+        let scan = Scan::of(&["thread", "start_ns", "correlation"]);
+        report.scan_unfiltered::<ApiCall>(process, scan, |batch| {
+            for call in batch.rows.iter().filter(|call| call.correlation != 0) {
+                if inside.holds(&call.location()) {
+                    inside.calls.push(call.correlation);
+                } else if around(&inside.times, 0, call.start_ns).is_some_and(|it| holds(it, call.start_ns)) {
+                    inside.other_calls.push(call.correlation);
+                }
+            }
         })?;
-        calls.sort_unstable();
-        calls.dedup();
-        Ok(Self { calls, ..inside })
+        for calls in [&mut inside.calls, &mut inside.other_calls] {
+            calls.sort_unstable();
+            calls.dedup();
+        }
+        Ok(inside)
     }
 
     fn holds(&self, location: &Location) -> bool {
+        let start = location.start_ns;
+        let stretches = |thread: u32| {
+            let threads = [Some(thread), self.autograd.waiter_of(thread)].into_iter().flatten();
+            threads.filter_map(move |thread| around(&self.stretches, thread, start))
+        };
         match location.owner {
             Owner::Call(id) => self.calls.binary_search(&id).is_ok(),
-            Owner::Thread(thread) => {
-                let after = self
-                    .stretches
-                    .partition_point(|stretch| (stretch.0, stretch.1) <= (thread, location.start_ns));
-                let end = location.start_ns.saturating_add(location.duration_ns);
-                self.stretches[..after].last().is_some_and(|stretch| stretch.0 == thread && end <= stretch.2)
+            Owner::Thread(thread) => stretches(thread).any(|stretch| holds(stretch, start)),
+            Owner::Nested(thread) => {
+                stretches(thread).any(|(_, end)| start.saturating_add(location.duration_ns) <= end)
             }
             Owner::Nobody => false,
         }
     }
+}
+
+/// Sorts stretches, and joins those of one thread that overlap.
+fn merged(mut stretches: Vec<(u32, i64, i64)>) -> Vec<(u32, i64, i64)> {
+    stretches.sort_unstable();
+    stretches.dedup_by(|next, kept| {
+        let overlaps = next.0 == kept.0 && next.1 <= kept.2;
+        if overlaps {
+            kept.2 = kept.2.max(next.2);
+        }
+        overlaps
+    });
+    stretches
+}
+
+/// A thread's last stretch that had begun by `time`.
+fn around(stretches: &[(u32, i64, i64)], thread: u32, time: i64) -> Option<(i64, i64)> {
+    let after = stretches.partition_point(|stretch| (stretch.0, stretch.1) <= (thread, time));
+    let &(owner, start, end) = stretches[..after].last()?;
+    (owner == thread).then_some((start, end))
 }
 
 /// A name may hold colons itself, so both readings of `wanted` count. So does the folded name.

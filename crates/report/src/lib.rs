@@ -7,6 +7,7 @@
 mod batch;
 mod column;
 mod convert;
+mod copies;
 mod error;
 mod filter;
 pub mod folder;
@@ -14,6 +15,7 @@ mod import;
 mod inventory;
 pub mod job;
 pub mod labels;
+pub mod ownership;
 mod parquet;
 mod process;
 mod recovery;
@@ -26,6 +28,7 @@ pub use column::{Column, Row};
 pub use convert::present;
 pub use error::{Error, Result};
 pub use filter::Filter;
+pub use import::PassedOver;
 pub use process::{
     Busy, Clocks, Cuda, Device, EndedBy, Ending, Exit, Losses, Named, Problem, Process, Run, Stored, Window,
 };

@@ -22,6 +22,9 @@ pub struct Process {
     /// The file that it was read from, if another profiler recorded it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub imported_from: Option<String>,
+    /// Set if that file was merged from several, each with GPUs of its own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub merged_part: Option<String>,
     pub began_ns: i64,
     /// The last moment at which it is known to have been recording.
     pub ended_ns: i64,
@@ -141,6 +144,7 @@ pub struct Losses {
     pub cupti_dropped: u64,
     pub zero_time: u64,
     pub inverted_time: u64,
+    pub impossible_time: u64,
     pub unread_buffers: u64,
     pub abandoned_calls: u64,
     pub unmatched_ends: u64,
@@ -150,7 +154,7 @@ pub struct Losses {
 
 impl Losses {
     /// Each count, with what it counts in words.
-    pub fn described(&self) -> [(u64, &'static str); 9] {
+    pub fn described(&self) -> [(u64, &'static str); 10] {
         [
             (self.log_dropped, "records dropped for lack of room in the log"),
             (self.cupti_dropped, "records dropped by CUPTI"),
@@ -159,6 +163,7 @@ impl Losses {
                 "GPU records with no times (unfinished at exit, or CUPTI ran out of GPU memory)",
             ),
             (self.inverted_time, "records that ended before they started"),
+            (self.impossible_time, "GPU records left out for their impossible times"),
             (self.unread_buffers, "CUPTI buffers that ended in an unreadable record"),
             (
                 self.abandoned_calls,

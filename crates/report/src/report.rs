@@ -12,12 +12,13 @@ use crate::batch::{AnyBatch, Batcher};
 use crate::convert::Snapshot;
 use crate::filter::Sieve;
 use crate::folder::{self, PROCESSES};
-use crate::import::{self, Scratch};
+use crate::import::{self, PassedOver, Scratch};
 use crate::inventory::Inventory;
 use crate::job::{self, RECEIPTS, Roll};
 use crate::parquet::read_part;
 use crate::recovery::{Unconverted, join, recover};
 use crate::survey::Source;
+use crate::tables::{GpuWork, Graph, Kernel, Memcpy, Memset};
 use crate::{
     Alignment, Batch, Error, Filter, HostClock, Knowledge, Process, Progress, Result, Row, Run, Survey,
 };
@@ -28,6 +29,8 @@ pub struct Report {
     /// rows, are on the job's common [clock](Self::clock).
     pub processes: Vec<Process>,
     pub runs: Vec<Run>,
+    /// The entries of a folder that add nothing to the report.
+    pub passed_over: Vec<PassedOver>,
     /// By process id, the logs that are read in place.
     logs: HashMap<String, Snapshot>,
     /// By process id, the folders of tables that are not in `folder`.
@@ -135,6 +138,7 @@ impl Report {
             folder,
             processes,
             runs,
+            passed_over: Vec::new(),
             logs,
             homes,
             _scratch,
@@ -166,39 +170,99 @@ impl Report {
     }
 
     fn open_other(name: &Path, knowledge: &Knowledge, progress: Progress<'_>) -> Result<Self> {
-        let import::Imported { mut processes, scratch, reports } = import::import(name, progress)?;
+        let import::Imported { mut processes, scratch, reports, mut passed_over } =
+            import::import(name, progress)?;
         let mut homes: HashMap<String, PathBuf> =
             processes.iter().map(|process| (process.id.clone(), scratch.path().to_owned())).collect();
-        let (mut runs, mut logs, mut sources) = (Vec::new(), HashMap::new(), Vec::new());
+        let (mut runs, mut logs, mut sources) = (Vec::<Run>::new(), HashMap::new(), Vec::new());
         for folder in reports {
             let report = Self::open_own(folder, knowledge, progress)?;
             // A copy of a report holds the same processes, and they count once.
-            let is_new =
-                |process: &Process| homes.insert(process.id.clone(), report.folder.clone()).is_none();
-            processes.extend(report.processes.into_iter().filter(is_new));
-            runs.extend(report.runs);
+            let (known, new): (Vec<_>, Vec<_>) =
+                report.processes.into_iter().partition(|it| homes.contains_key(&it.id));
+            if let Some(first) = known.first() {
+                passed_over.push(PassedOver::copy(&report.folder, &homes[&first.id], new.is_empty()));
+            }
+            homes.extend(new.iter().map(|process| (process.id.clone(), report.folder.clone())));
+            processes.extend(new);
+            let new_runs: Vec<Run> =
+                report.runs.into_iter().filter(|run| runs.iter().all(|it| it.id != run.id)).collect();
+            runs.extend(new_runs);
             logs.extend(report.logs);
             sources.extend(report.sources);
         }
-        Ok(Self {
-            logs,
-            homes,
-            sources,
-            _scratch: Some(scratch),
-            ..Self::of(name.to_owned(), processes, runs)
-        })
+        let whole = Self::of(name.to_owned(), processes, runs);
+        let mut report = Self { logs, homes, sources, passed_over, _scratch: Some(scratch), ..whole };
+        crate::copies::drop_copies(&mut report)?;
+        Ok(report)
     }
 
-    /// Narrows the list of processes, and every later scan. Gives false if the filter names
-    /// processes or ranges and this report has none of them.
-    pub fn restrict(&mut self, filter: &Filter) -> Result<bool> {
-        let by_process = !filter.pids.is_empty() || !filter.ranks.is_empty();
+    /// Narrows the list of processes, and every later scan. Says for each of the filter's ranges whether
+    /// the remaining processes have one.
+    pub fn restrict(&mut self, filter: &Filter) -> Result<&[bool]> {
         self.processes.retain(|process| {
             (filter.pids.is_empty() || filter.pids.contains(&process.pid))
                 && (filter.ranks.is_empty() || process.rank.is_some_and(|rank| filter.ranks.contains(&rank)))
         });
         self.sieve = Sieve::new(filter, self)?;
-        Ok(!(by_process && self.processes.is_empty() || self.sieve.missed_its_ranges()))
+        Ok(&self.sieve.found_ranges)
+    }
+
+    pub fn filter(&self) -> &Filter {
+        &self.sieve.filter
+    }
+
+    /// When any thread of a process is inside the ranges that the filter names, in order.
+    pub fn times_in_ranges(&self, process: &Process) -> Vec<(i64, i64)> {
+        let times = self.sieve.inside(process).into_iter().flat_map(|inside| &inside.times);
+        times.map(|&(_, start, end)| (start, end)).collect()
+    }
+
+    /// The count and the time of the GPU work that other threads launched during the filter's ranges.
+    pub fn work_of_other_threads(&self) -> Result<(u64, i64)> {
+        let mut sum = (0, 0);
+        for process in &self.processes {
+            for add in [
+                Self::add_others::<Kernel>,
+                Self::add_others::<Memcpy>,
+                Self::add_others::<Memset>,
+                Self::add_others::<Graph>,
+            ] {
+                add(self, process, &mut sum)?;
+            }
+        }
+        Ok(sum)
+    }
+
+    fn add_others<R: GpuWork>(&self, process: &Process, (count, time): &mut (u64, i64)) -> Result<()> {
+        let Some(inside) = self.sieve.inside(process).filter(|it| !it.other_calls.is_empty()) else {
+            return Ok(());
+        };
+        self.scan_left_out::<R>(process, |row| {
+            if inside.other_calls.binary_search(&row.correlation()).is_ok() {
+                *count += 1;
+                *time = time.saturating_add(row.span().2 - row.span().1);
+            }
+        })
+    }
+
+    /// Visits the GPU work that the filter drops, with its times, device and correlation id.
+    pub fn scan_left_out<R: GpuWork>(&self, process: &Process, mut visit: impl FnMut(&R)) -> Result<()> {
+        if !self.sieve.drops_rows() {
+            return Ok(());
+        }
+        let inside = self.sieve.inside(process);
+        self.scan_unfiltered::<R>(
+            process,
+            Scan::of(&["start_ns", "duration_ns", "device", "correlation"]),
+            |batch| {
+                batch
+                    .rows
+                    .iter()
+                    .filter(|row| !self.sieve.passes(inside, &row.location()))
+                    .for_each(&mut visit);
+            },
+        )
     }
 
     /// When the recording began, in nanoseconds since the Unix epoch. Times shown to people count from here.
@@ -308,24 +372,45 @@ impl Report {
         scan: Scan<'_>,
         mut visit: impl FnMut(&Batch<R>),
     ) -> Result<()> {
-        let for_the_filter = self.sieve.columns().filter(|_| !scan.columns.is_empty());
+        let for_the_filter = self.sieve.columns::<R>().filter(|_| !scan.columns.is_empty());
         let columns: Vec<&str> =
             for_the_filter.map(|column| column as &str).chain(scan.columns.iter().copied()).collect();
+        let starts =
+            |first, last| scan.wants_starts(first, last) && self.sieve.wants_starts::<R>(first, last);
+        self.read_aligned::<R>(process, part, Scan { columns: &columns, starts: Some(&starts) }, |batch| {
+            self.sieve.apply(process, batch);
+            visit(batch);
+        })
+    }
+
+    pub(crate) fn scan_unfiltered<R: Row>(
+        &self,
+        process: &Process,
+        scan: Scan<'_>,
+        mut visit: impl FnMut(&Batch<R>),
+    ) -> Result<()> {
+        self.parts::<R>(process)
+            .try_for_each(|part| self.read_aligned(process, part, scan, |batch| visit(batch)))
+    }
+
+    /// Gives rows on the job's common clock.
+    fn read_aligned<R: Row>(
+        &self,
+        process: &Process,
+        part: u32,
+        scan: Scan<'_>,
+        mut visit: impl FnMut(&mut Batch<R>),
+    ) -> Result<()> {
         let offset_ns = self.clock(process).map_or(0, |clock| clock.offset_ns);
         let starts = |first: i64, last: i64| {
-            let (first, last) = (first.saturating_add(offset_ns), last.saturating_add(offset_ns));
-            scan.wants_starts(first, last) && self.sieve.wants_starts(first, last)
+            scan.wants_starts(first.saturating_add(offset_ns), last.saturating_add(offset_ns))
         };
-        let needed = Scan { columns: &columns, starts: Some(&starts) };
-        self.read::<R>(process, part, needed, |batch| {
-            if offset_ns != 0 && needed.wants("start_ns") {
-                batch
-                    .rows
-                    .iter_mut()
-                    .map(R::start_mut)
-                    .for_each(|start| *start = start.saturating_add(offset_ns));
+        self.read::<R>(process, part, Scan { starts: Some(&starts), ..scan }, |batch| {
+            if offset_ns != 0 && scan.wants("start_ns") {
+                for start in batch.rows.iter_mut().map(R::start_mut) {
+                    *start = start.saturating_add(offset_ns);
+                }
             }
-            self.sieve.apply(process, batch);
             visit(batch);
         })
     }

@@ -163,6 +163,8 @@ pub mod roofline {
 pub trait GpuWork: crate::Row {
     /// The device, start and end.
     fn span(&self) -> (u32, i64, i64);
+    fn stream(&self) -> u32;
+    fn correlation(&self) -> u32;
 }
 
 macro_rules! gpu_work {
@@ -170,6 +172,14 @@ macro_rules! gpu_work {
         impl GpuWork for $row {
             fn span(&self) -> (u32, i64, i64) {
                 (self.device, self.start_ns, self.start_ns.saturating_add(self.duration_ns))
+            }
+
+            fn stream(&self) -> u32 {
+                self.stream
+            }
+
+            fn correlation(&self) -> u32 {
+                self.correlation
             }
         }
     )*};

@@ -84,6 +84,8 @@ void print(const Op& op) {
     fflush(stdout);
 }
 
+void name_thread(const Op& op) { pthread_setname_np(pthread_self(), op.rest().c_str()); }
+
 void leave(const Op& op) {
     driver::mark_exit();
     exit(op.number(1));
@@ -99,6 +101,7 @@ const std::vector<Action> kProcessActions = {
     {"mark", [](const Op& op) { nvtxMarkA(op.rest().c_str()); }},
     {"sleep", [](const Op& op) { sleep_for(op.number(1) * kMillisecond); }},
     {"print", print},
+    {"name-thread", name_thread},
     {"touch", touch},
     {"await", await},
     {"die", die},

@@ -15,11 +15,11 @@ pub struct Cast<'a> {
     pub gpus: usize,
 }
 
-/// A device's number means something only on one host or, in an import, in one file.
+/// A device's number means something only on one host or, in an import, in one file or merged part.
 #[derive(PartialEq, Eq, Hash)]
 enum Identity<'a> {
     Uuid(&'a str),
-    Number(Option<&'a str>, u32),
+    Number([Option<&'a str>; 2], u32),
 }
 
 /// Those with no GPU come last, one at a time.
@@ -34,8 +34,8 @@ pub fn casts(report: &Report) -> Result<Vec<Cast<'_>>> {
         let gpu = |device: u32| {
             let uuid =
                 process.device(device).map(|known| known.uuid.as_str()).filter(|uuid| !uuid.is_empty());
-            let identity =
-                uuid.map_or(Identity::Number(process.imported_from.as_deref(), device), Identity::Uuid);
+            let source = [process.imported_from.as_deref(), process.merged_part.as_deref()];
+            let identity = uuid.map_or(Identity::Number(source, device), Identity::Uuid);
             let next = numbers.len();
             (device, *numbers.entry((&process.host, identity)).or_insert(next))
         };

@@ -2,12 +2,13 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::model::{Activity, Analysis, Cause, Gpu, Scope};
+use super::model::{Activity, Analysis, Cause, CpuRun, Gpu, Scope};
 use crate::text::{self, duration, percent, shortened, wrapped};
 
 /// With more GPUs, the columns are their mean and the two extremes.
 const MAX_COLUMNS: usize = 4;
 const RANGES: usize = 3;
+const CPU_RANGES: usize = 10;
 const POINTS: usize = 10;
 const LABEL_WIDTH: usize = 42;
 
@@ -26,6 +27,9 @@ impl Display for Console<'_> {
         analysis.steps_in_words().map_or(Ok(()), |steps| self.paragraph(out, "", &steps))?;
         if !analysis.gpus.is_empty() {
             analysis.scopes().iter().try_for_each(|&scope| self.breakdown(scope, out))?;
+        }
+        if let Some(cpu) = &analysis.cpu {
+            cpu_breakdown(cpu, out)?;
         }
         if analysis.is_judged() {
             self.findings(out)?;
@@ -78,7 +82,12 @@ impl Console<'_> {
                 row(3, &format!("in {range}"), &|gpu| gpu.idle_in(range, scope))?;
             }
         }
-        let all = if scope == Scope::Whole { "Span, first work to last" } else { "All the steady steps" };
+        let is_cut = gpus.iter().any(|gpu| gpu.whole.parts.total() < gpu.span.1 - gpu.span.0);
+        let all = match scope {
+            Scope::Steady => "All the steady steps",
+            Scope::Whole if is_cut => "All that the filter leaves",
+            Scope::Whole => "Span, first work to last",
+        };
         row(1, all, &|gpu| gpu.over(scope).parts.total())
     }
 
@@ -88,7 +97,7 @@ impl Console<'_> {
         self.paragraph(out, "", &format!("Findings. {}", analysis.findings_in_words()))?;
         for (finding, number) in analysis.findings.iter().zip(1..) {
             writeln!(out)?;
-            let title = format!("{}: {} [{}]", finding.title, Analysis::bound_in_words(finding), finding.id);
+            let title = format!("{}: {} [{}]", finding.title, analysis.bound_in_words(finding), finding.id);
             self.paragraph(out, &format!("{number:>2}. "), &title)?;
             analysis
                 .gpus_in_words(finding)
@@ -123,10 +132,29 @@ impl Console<'_> {
     }
 }
 
+fn cpu_breakdown(cpu: &CpuRun, out: &mut Formatter<'_>) -> fmt::Result {
+    writeln!(out, "\n{:LABEL_WIDTH$}  {:>16}", "Where the time went", "CPU")?;
+    let mut row = |label: &str, time: i64| {
+        let cell =
+            format!("{} {:>5.1}%", duration(time as f64), 100.0 * time as f64 / cpu.recorded().max(1) as f64);
+        writeln!(out, "  {}  {cell:>16}", text::padded(&shortened(label, LABEL_WIDTH - 2), LABEL_WIDTH - 2))
+    };
+    for (range, time) in cpu.by_range.iter().take(CPU_RANGES) {
+        row(&range.as_ref().map_or("Outside any range".into(), |range| format!("In {range}")), *time)?;
+    }
+    if cpu.by_range.len() > CPU_RANGES {
+        row("In other ranges", cpu.by_range[CPU_RANGES..].iter().map(|(_, time)| time).sum())?;
+    }
+    row(
+        if cpu.steps.is_some() { "All the steady steps" } else { "Span, first range to last" },
+        cpu.recorded(),
+    )
+}
+
 impl Analysis {
     /// A line for each of the first findings.
     pub fn headlines(&self, most: usize) -> Vec<String> {
-        let line = |finding: &super::Finding| format!("{}: {}", finding.title, Self::bound_in_words(finding));
+        let line = |finding: &super::Finding| format!("{}: {}", finding.title, self.bound_in_words(finding));
         self.findings.iter().take(most).map(line).collect()
     }
 }

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use super::names::Name;
+use super::stretches::Stretches;
 
 /// Any other call is kept as [`Hold::Slow`] if it lasts this long.
 pub const SLOW_CALL_NS: i64 = 100_000;
@@ -24,9 +25,10 @@ pub enum Hold {
 
 impl Hold {
     pub fn of(call: &str) -> Option<Self> {
-        let verb = call.strip_prefix("cuda").or_else(|| call.strip_prefix("cu"))?;
+        let verb = ["cuda", "cu", "hip"].into_iter().find_map(|prefix| call.strip_prefix(prefix))?;
         let begins = |words: &[&str]| words.iter().any(|word| verb.starts_with(word));
-        let of_runtime = ["Malloc", "Free", "HostAlloc", "HostRegister", "HostUnregister"];
+        let of_runtime =
+            ["Malloc", "Free", "HostAlloc", "HostMalloc", "HostFree", "HostRegister", "HostUnregister"];
         let of_driver = ["MemAlloc", "MemFree", "MemHostAlloc", "MemHostRegister", "MemHostUnregister"];
         let virtual_memory = ["MemCreate", "MemRelease", "MemMap", "MemUnmap", "MemSetAccess"];
         match () {
@@ -56,6 +58,8 @@ pub struct Span {
     pub end: i64,
     pub name: Name,
     pub is_operator: bool,
+    /// It says only which step it is, and nothing of what the CPU does.
+    pub is_profiler_step: bool,
     /// Both its ends were seen.
     pub is_whole: bool,
 }
@@ -114,6 +118,11 @@ pub struct Thread {
     pub spans: Vec<Span>,
     pub phases: Innermost,
     pub operators: Innermost,
+    profiler_steps: Innermost,
+    /// The first and last number of each phase that has one in its name or payload, by name and start.
+    pub counters: Vec<(Name, i64, [u32; 2])>,
+    /// For an autograd thread, the one that waits for it.
+    pub waiter: Option<usize>,
 }
 
 impl Thread {
@@ -126,9 +135,22 @@ impl Thread {
 
     pub fn order_ranges(&mut self) {
         self.spans.sort_unstable_by_key(|span| (span.start, Reverse(span.end), span.name));
-        self.phases = Innermost::of(self.spans.iter().filter(|span| !span.is_operator));
+        self.phases =
+            Innermost::of(self.spans.iter().filter(|span| !span.is_operator && !span.is_profiler_step));
+        self.profiler_steps = Innermost::of(self.spans.iter().filter(|span| span.is_profiler_step));
+        self.counters.sort_unstable();
         self.operators = Innermost::of(self.spans.iter().filter(|span| span.is_operator));
         self.spans.sort_unstable_by_key(|span| (span.name, span.start, Reverse(span.end)));
+    }
+
+    pub fn counters_of(&self, span: &Span) -> Option<[u32; 2]> {
+        let place = self.counters.binary_search_by_key(&(span.name, span.start), |it| (it.0, it.1));
+        place.ok().map(|place| self.counters[place].2)
+    }
+
+    /// From its first range's start to its last one's end.
+    pub fn extent(&self) -> Option<(i64, i64)> {
+        Some((self.spans.iter().map(|it| it.start).min()?, self.spans.iter().map(|it| it.end).max()?))
     }
 
     /// The instances of each range.
@@ -153,8 +175,11 @@ impl Thread {
 #[derive(Default)]
 pub struct Cpu {
     pub threads: Vec<Thread>,
-    /// The thread whose phases cover the most time.
-    pub main: Option<usize>,
+    pub launches: u64,
+    /// When the launches that have no record of their work were made, in order.
+    pub without_record: Vec<i64>,
+    /// Set if a filter names ranges: when the process is inside one.
+    pub in_ranges: Option<Stretches>,
     /// A stream and when it was told to wait, in order. Not every trace says which stream it was.
     pub stream_waits: Vec<(u32, i64)>,
     /// The stretches between capture windows, in order.
@@ -162,17 +187,8 @@ pub struct Cpu {
 }
 
 impl Cpu {
-    pub fn find_main(&mut self) {
-        let covered = |thread: &Thread| {
-            let named = thread.phases.0.windows(2).filter(|pair| pair[0].1 != NOWHERE);
-            named.map(|pair| pair[1].0 - pair[0].0).sum::<i64>()
-        };
-        let threads = self.threads.iter().map(covered).enumerate().filter(|&(_, time)| time > 0);
-        self.main = threads.max_by_key(|&(_, time)| time).map(|(thread, _)| thread);
-    }
-
-    /// Cuts a stretch of a thread's time into pieces by phase. A worker such as PyTorch's backward
-    /// thread has none of its own, and takes the main thread's. Failing that, an operator will do.
+    /// Cuts a stretch of a thread's time into pieces by phase. An autograd thread takes the phases of the
+    /// one that waits for it. Outside any, an operator will do, and last of all PyTorch's step.
     pub fn whereabouts(
         &self,
         thread: usize,
@@ -181,20 +197,25 @@ impl Cpu {
         mut visit: impl FnMut(Option<Name>, i64, i64),
     ) {
         let own = &self.threads[thread];
-        let main = &self.threads[self.main.unwrap_or(thread)];
-        own.phases.split(from, to, &mut |name, from, to| match name {
-            Some(_) => visit(name, from, to),
-            None => main.phases.split(from, to, &mut |name, from, to| match name {
-                Some(_) => visit(name, from, to),
-                None => own.operators.split(from, to, &mut visit),
-            }),
-        });
+        let waiter = &self.threads[own.waiter.unwrap_or(thread)];
+        split_by_first(
+            &[&own.phases, &waiter.phases, &own.operators, &waiter.profiler_steps],
+            from,
+            to,
+            &mut visit,
+        );
     }
 
     /// The phase and the operator that a thread is in.
     pub fn site(&self, thread: usize, time: i64) -> [Option<Name>; 2] {
         let own = &self.threads[thread];
-        [own.phases.at(time).or_else(|| self.threads[self.main?].phases.at(time)), own.operators.at(time)]
+        [own.phases.at(time).or_else(|| self.threads[own.waiter?].phases.at(time)), own.operators.at(time)]
+    }
+
+    /// The first launch with no record between two times.
+    pub fn first_without_record(&self, after: i64, before: i64) -> Option<i64> {
+        let later = &self.without_record[self.without_record.partition_point(|&time| time <= after)..];
+        later.first().copied().filter(|&time| time < before)
     }
 
     pub fn has_hole_in(&self, from: i64, to: i64) -> bool {
@@ -210,6 +231,18 @@ impl Cpu {
         let first = self.stream_waits.partition_point(|&wait| wait < (stream, after));
         self.stream_waits.get(first).is_some_and(|&wait| wait <= (stream, until))
     }
+}
+
+/// Gives each moment to the first of `layers` that has a range then.
+fn split_by_first(layers: &[&Innermost], from: i64, to: i64, visit: &mut dyn FnMut(Option<Name>, i64, i64)) {
+    let Some((first, others)) = layers.split_first() else { return visit(None, from, to) };
+    if first.0.is_empty() {
+        return split_by_first(others, from, to, visit);
+    }
+    first.split(from, to, &mut |name, from, to| match name {
+        Some(_) => visit(name, from, to),
+        None => split_by_first(others, from, to, visit),
+    });
 }
 
 #[cfg(test)]
@@ -235,7 +268,7 @@ mod tests {
         #[test]
         fn the_innermost_range_is_the_open_one_that_began_last(ranges in prop::collection::vec((0_i64..60, 0_i64..30), 0..12)) {
             let span = |(name, &(start, length)): (usize, &(i64, i64))| {
-                Span { start, end: start + length, name: name as Name, is_operator: false, is_whole: true }
+                Span { start, end: start + length, name: name as Name, is_operator: false, is_profiler_step: false, is_whole: true }
             };
             let mut thread = Thread { spans: ranges.iter().enumerate().map(span).collect(), ..Thread::default() };
             thread.order_ranges();

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::model::{Activity, Analysis, Breakdown, Cause, Finding, Gpu, StepTimes};
+use super::model::{Activity, Analysis, Breakdown, Cause, CpuRun, Finding, Gpu, StepTimes};
 use super::roofline::Roofline;
 
 impl Analysis {
@@ -11,7 +11,8 @@ impl Analysis {
         crate::render::pretty(&json!({
             "verdict": format!("{headline}. {sentence}"),
             "gpus": self.gpus.iter().map(gpu).collect::<Value>(),
-            "findings": self.findings.iter().map(finding).collect::<Value>(),
+            "cpu": self.cpu.as_ref().map(cpu),
+            "findings": self.findings.iter().map(|it| finding(it, self.saving_per_step(it))).collect::<Value>(),
             "roofline": self.rooflines.iter().flat_map(points).collect::<Value>(),
             "notes": self.notes,
         }))
@@ -42,11 +43,31 @@ fn gpu(gpu: &Gpu) -> Value {
         "idle": causes(&gpu.whole),
         "cpu_idle_by_range": gpu.idle_by_range.iter().map(range).collect::<Value>(),
         "communication_overlap_percent": gpu.whole.overlap_percent(),
-        "steps": gpu.steps.as_ref().map(|times| steps(gpu, times)),
+        "steps": gpu.steps.as_ref().map(|times| {
+            let mut steps = steps(times);
+            steps["steady"] = json!({
+                "start_ns": gpu.window.0,
+                "span_ns": gpu.steady.parts.total(),
+                "breakdown": parts(&gpu.steady),
+                "idle": causes(&gpu.steady),
+            });
+            steps
+        }),
     })
 }
 
-fn steps(gpu: &Gpu, steps: &StepTimes) -> Value {
+fn cpu(cpu: &CpuRun) -> Value {
+    json!({
+        "pid": cpu.pid,
+        "rank": cpu.rank,
+        "start_ns": cpu.window.0,
+        "span_ns": cpu.recorded(),
+        "by_range": cpu.by_range.iter().map(|(range, time)| json!({"range": range, "time_ns": time})).collect::<Value>(),
+        "steps": cpu.steps.as_ref().map(steps),
+    })
+}
+
+fn steps(steps: &StepTimes) -> Value {
     let slow = steps.all.iter().enumerate().filter(|(_, step)| step.is_slow).map(|(place, _)| place);
     json!({
         "range": steps.range,
@@ -54,21 +75,17 @@ fn steps(gpu: &Gpu, steps: &StepTimes) -> Value {
         "warm_up": steps.warm_up,
         "median_ns": steps.median.value.round() as i64,
         "durations_ns": steps.all.iter().map(|step| step.duration).collect::<Value>(),
+        "numbers": steps.all.iter().map(|step| step.number).collect::<Value>(),
         "slow": slow.collect::<Value>(),
-        "steady": {
-            "start_ns": gpu.window.0,
-            "span_ns": gpu.steady.parts.total(),
-            "breakdown": parts(&gpu.steady),
-            "idle": causes(&gpu.steady),
-        },
     })
 }
 
-fn finding(finding: &Finding) -> Value {
+fn finding(finding: &Finding, per_step: Option<f64>) -> Value {
     json!({
         "id": finding.id,
         "title": finding.title,
         "saving_ns": finding.saving.round() as i64,
+        "saving_per_step_ns": per_step.map(|time| time.round() as i64),
         "saving_percent": (finding.share * 1e4).round() / 100.0,
         "upper_bound": true,
         "gpus": finding.gpus,

@@ -6,6 +6,7 @@
 mod cast;
 mod console;
 mod cpu;
+mod damage;
 mod findings;
 mod html;
 mod idle;
@@ -16,6 +17,7 @@ mod notes;
 mod roofline;
 mod scene;
 mod steps;
+mod stretches;
 mod study;
 mod sweep;
 mod tally;
@@ -31,7 +33,7 @@ use warplight_report::{Report, Result};
 pub use self::console::Console;
 use self::findings::Collective;
 pub use self::model::Analysis;
-use self::model::{Finding, Gpu, KernelRow};
+use self::model::{CpuRun, Finding, Gpu, KernelRow};
 pub(crate) use self::names::{quoted, sounds_like_a_step, telling};
 use self::scene::Scene;
 pub use self::steps::Choice;
@@ -52,6 +54,12 @@ pub fn analyze(reports: &[Report], steps: Choice) -> Result<Analysis> {
         let mut first_steps: Option<Steps> = None;
         for cast in cast::casts(report)? {
             let scene = Scene::load(report, &cast)?;
+            if !progress.is_replayed {
+                progress.damage.add(&scene);
+            }
+            if progress.gpus.is_empty() && cast.gpus == 0 {
+                first_steps = first_steps.or(progress.study_cpu(cast.members[0].0, &scene));
+            }
             let mut counted = vec![false; scene.cpus.len()];
             for gpu in (0..cast.gpus).filter(|&gpu| !scene.gpus[gpu].is_empty()) {
                 let (process, steps) = progress.study(input, &cast, &scene, gpu);
@@ -75,6 +83,8 @@ struct Progress {
     /// The input in hand is from `warplight kernels`.
     is_replayed: bool,
     gpus: Vec<Gpu>,
+    cpu: Option<CpuRun>,
+    damage: damage::Damage,
     findings: Vec<Finding>,
     /// For each GPU.
     collectives: Vec<Vec<Collective>>,
@@ -88,7 +98,8 @@ impl Progress {
     fn finish(mut self, reports: &[Report]) -> Result<Analysis> {
         label(&mut self.gpus);
         self.findings.extend(findings::straggler(&self.gpus, &self.collectives));
-        let mut notes: Vec<String> = Vec::new();
+        let (filters, doubts) = (reports.first().and_then(notes::filters), self.damage.notes());
+        let mut notes: Vec<String> = filters.iter().chain(&doubts).cloned().collect();
         // The verdict says so if no GPU has enough work.
         self.notes.retain(|lack, gpus| *lack != study::Lack::Time || gpus.len() < self.gpus.len());
         for (lack, gpus) in &self.notes {
@@ -112,6 +123,9 @@ impl Progress {
         let mut ranges = Vec::from_iter(self.tallies.ranges);
         ranges.sort_by_key(|(_, row)| Reverse(row.cpu.whole.value.max(row.gpu.whole.value) as i64));
         let mut analysis = Analysis {
+            cpu: self.cpu.filter(|_| gpus.is_empty() && reports.iter().all(|it| it.rows::<Selection>() == 0)),
+            filters,
+            doubts,
             gpus: gpus.into_iter().map(|(_, gpu)| gpu).collect(),
             findings: findings::merged(self.findings),
             notes,

@@ -103,10 +103,15 @@ impl Breakdown {
 
 pub struct Analysis {
     pub gpus: Vec<Gpu>,
+    /// Set if there are ranges and no GPU work.
+    pub cpu: Option<CpuRun>,
     /// Largest saving first.
     pub findings: Vec<Finding>,
     /// What could not be looked for, and what to keep in mind.
     pub notes: Vec<String>,
+    /// Of the notes, the one on filters and those on damaged records.
+    pub filters: Option<String>,
+    pub doubts: Vec<String>,
     /// Kernels, copies and memsets by name, largest total first.
     pub kernels: Vec<(String, KernelRow)>,
     /// Likewise, the kernels whose counters were read. They are on no timeline.
@@ -144,6 +149,26 @@ pub struct Gpu {
     pub busy_per_step: Estimate,
 }
 
+/// The thread that stands for a run with no GPU work.
+pub struct CpuRun {
+    pub pid: u32,
+    pub rank: Option<u32>,
+    /// Its first range's start and its last one's end.
+    pub span: (i64, i64),
+    /// The steady steps or, without steps, the span.
+    pub window: (i64, i64),
+    pub steps: Option<StepTimes>,
+    /// The window's time by innermost phase, longest first.
+    pub by_range: Vec<(Option<String>, i64)>,
+}
+
+impl CpuRun {
+    /// The window's length, less the time between capture windows.
+    pub fn recorded(&self) -> i64 {
+        self.by_range.iter().map(|(_, time)| time).sum()
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Scope {
     Whole,
@@ -162,7 +187,16 @@ impl Gpu {
 }
 
 impl Analysis {
-    /// The steady state is shown too where start-up makes the whole span tell another story.
+    pub fn cpu_steps(&self) -> Option<&StepTimes> {
+        self.cpu.as_ref()?.steps.as_ref()
+    }
+
+    /// Those of the first GPU that has any, or the CPU's.
+    pub fn steps(&self) -> Option<&StepTimes> {
+        self.gpus.iter().find_map(|gpu| gpu.steps.as_ref()).or(self.cpu_steps())
+    }
+
+    /// The verdict is about the steady state. The whole span is shown too where start-up makes it tell another story.
     pub fn scopes(&self) -> &'static [Scope] {
         let computing = |gpu: &Gpu, scope| {
             gpu.over(scope).computing() as f64 / gpu.over(scope).parts.total().max(1) as f64
@@ -172,7 +206,13 @@ impl Analysis {
             is_shorter
                 && !(0.95..1.05).contains(&(computing(gpu, Scope::Steady) / computing(gpu, Scope::Whole)))
         };
-        if self.gpus.iter().any(differs) { &[Scope::Steady, Scope::Whole] } else { &[Scope::Whole] }
+        if self.gpus.iter().any(differs) {
+            &[Scope::Steady, Scope::Whole]
+        } else if self.steps().is_some() {
+            &[Scope::Steady]
+        } else {
+            &[Scope::Whole]
+        }
     }
 
     /// The few ranges that the CPU was in for most of the time that GPUs waited for it.
@@ -198,6 +238,7 @@ pub struct StepTimes {
 
 #[derive(Clone, Copy)]
 pub struct StepTime {
+    pub number: u32,
     pub start: i64,
     pub duration: i64,
     pub busy: i64,

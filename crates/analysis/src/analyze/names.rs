@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use foldhash::HashMap;
-use warplight_core::names::folded;
+use warplight_core::names::{folded, without_addresses};
 
 use crate::text;
 
@@ -15,6 +15,10 @@ const MAX_VARIANTS: usize = 256;
 pub const PYTORCH_STEP: &str = "ProfilerStep#";
 const PYTORCH_KERNEL: &str = "at::native::";
 const STEP_WORDS: [&str; 5] = ["step", "iter", "batch", "frame", "request"];
+const LAYER_WORDS: [&str; 8] =
+    ["layer", "block", "fsdp::", "attention", "attn", "mlp", "expert", "nn.module"];
+/// PyTorch's own phases, which the traces of 2021 list among its operators.
+const PHASE_PREFIXES: [&str; 3] = [PYTORCH_STEP, "enumerate(DataLoader)", "Optimizer."];
 const OPERATOR_DOMAINS: [&str; 2] = ["cpu_op", "python_function"];
 const OPERATOR_PREFIXES: [&str; 5] = ["aten::", "autograd::", "c10d::", "torch::", "record_param_comms"];
 
@@ -91,9 +95,37 @@ pub fn sounds_like_a_step(name: &str) -> bool {
 
 /// A framework's operator or function, as against a phase that the program's author marked.
 pub fn is_operator(domain: &str, name: &str) -> bool {
-    OPERATOR_DOMAINS.contains(&domain)
+    let looks_like_one = OPERATOR_DOMAINS.contains(&domain)
         || OPERATOR_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
-        || name.contains(", seq = ")
+        || name.contains(", seq = ");
+    looks_like_one && !PHASE_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+}
+
+/// Whether the name, like `blocks.N.mlp`, `h.N` or `DecoderLayer`, is that of a part of a model.
+pub fn sounds_like_a_layer(name: &str) -> bool {
+    let lower = name.to_ascii_lowercase().replace("blocking", " ").replace("player", " ");
+    let is_path = name.contains(".N.") || name.ends_with(".N");
+    !sounds_like_a_step(name) && (is_path || LAYER_WORDS.iter().any(|word| lower.contains(word)))
+}
+
+/// The first and the last number in a name.
+pub fn counters(name: &str) -> Option<[u32; 2]> {
+    let name = folded(name);
+    let mut numbers = runs(&name).filter_map(|run| run.parse().ok());
+    let first = numbers.next()?;
+    Some([first, numbers.last().unwrap_or(first)])
+}
+
+/// Whether `name` is one of those that became `family`, as `step 7` became `step N`.
+pub fn is_instance_of(name: &str, family: &str) -> bool {
+    let mut rest = family;
+    for run in runs(name) {
+        match rest.strip_prefix(run).or_else(|| rest.strip_prefix('N').filter(|_| is_number(run))) {
+            Some(after) => rest = after,
+            None => return false,
+        }
+    }
+    rest.is_empty() && name != family
 }
 
 /// Names that are the same but for their digits.
@@ -127,7 +159,7 @@ impl Families {
         // A source file's folders are long, and say whose machine it was.
         let file = name.find(".py(").filter(|_| domain == "python_function" && name.starts_with('/'));
         let skipped = file.and_then(|end| name[..end].rfind('/')).map_or(0, |slash| slash + 1);
-        label.push_str(&folded(&name[skipped..]));
+        label.push_str(&without_addresses(&folded(&name[skipped..])));
         pattern.clear();
         pattern.extend(runs(label).map(|run| if is_number(run) { "0" } else { run }));
         if families.len() >= MAX_NAMES && !places.contains_key(pattern.as_str()) {

@@ -2,13 +2,17 @@
 
 use foldhash::HashMap;
 use warplight_core::communication::is_communication;
+use warplight_core::names::{api_call, without_addresses};
 use warplight_report::labels::Wait;
-use warplight_report::tables::{ApiCall, Graph, Kernel, Memcpy, Memset, Range, Synchronization};
+use warplight_report::ownership::Autograd;
+use warplight_report::tables::{ApiCall, GpuWork, Graph, Kernel, Memcpy, Memset, Range, Synchronization};
 use warplight_report::{Process, Report, Result, Row, Scan, Text, Texts};
 
 use super::cast::Cast;
 use super::cpu::{Cpu, Hold, SLOW_CALL_NS, Span, Stall, Thread};
-use super::names::{Families, Name, Names, is_operator};
+use super::damage::{CallRole, Unmatched};
+use super::names::{Families, Name, Names, PYTORCH_STEP, counters, is_operator};
+use super::stretches::Stretches;
 use super::work::{Geometry, Kind, Lane, Op, Shape, geometry};
 use crate::projection::{Call, Launched, Launches, Numbering};
 
@@ -28,14 +32,20 @@ pub struct Scene {
     pub cpus: Vec<Cpu>,
     /// Each GPU's work, in order of start.
     pub gpus: Vec<Vec<Op>>,
+    /// If a filter names ranges, when each GPU did other work.
+    pub other_work: Vec<Vec<(i64, i64)>>,
 }
 
 impl Scene {
     pub fn load(report: &Report, cast: &Cast<'_>) -> Result<Self> {
-        let mut scene = Self { gpus: vec![Vec::new(); cast.gpus], ..Self::default() };
+        let mut scene = Self {
+            gpus: vec![Vec::new(); cast.gpus],
+            other_work: vec![Vec::new(); cast.gpus],
+            ..Self::default()
+        };
         for (process, gpus) in &cast.members {
-            let (cpu, threads) = Default::default();
-            let cpu = Loader { report, process, gpus, scene: &mut scene, cpu, threads }.load()?;
+            let (cpu, threads, unmatched) = Default::default();
+            let cpu = Loader { report, process, gpus, scene: &mut scene, cpu, threads, unmatched }.load()?;
             scene.cpus.push(cpu);
         }
         for ops in &mut scene.gpus {
@@ -96,6 +106,7 @@ struct Loader<'a> {
     scene: &'a mut Scene,
     cpu: Cpu,
     threads: HashMap<u32, u32>,
+    unmatched: Unmatched,
 }
 
 impl Loader<'_> {
@@ -103,9 +114,17 @@ impl Loader<'_> {
         if !self.gpus.is_empty() {
             let launches = self.calls()?;
             self.work(&launches)?;
+            self.left_out(&launches)?;
             self.stream_waits()?;
         }
         self.ranges()?;
+        if self.threads.len() > 1 {
+            let autograd = Autograd::of(self.report, self.process)?;
+            for (&id, &place) in &self.threads {
+                let waiter = autograd.waiter_of(id).and_then(|waiter| self.threads.get(&waiter));
+                self.cpu.threads[place as usize].waiter = waiter.map(|&waiter| waiter as usize);
+            }
+        }
         for thread in &mut self.cpu.threads {
             thread.stalls.retain_mut(|stall| {
                 let returns_at_once = stall.hold == Hold::AsyncCopy;
@@ -114,7 +133,6 @@ impl Loader<'_> {
             });
             thread.order_ranges();
         }
-        self.cpu.find_main();
         let windows = self.process.windows.as_deref().unwrap_or_default().windows(2);
         let holes =
             windows.filter_map(|pair| Some((self.time(pair[0].end_ns?), self.time(pair[1].start_ns))));
@@ -143,15 +161,16 @@ impl Loader<'_> {
 
     fn calls(&mut self) -> Result<Launches> {
         let mut calls = Vec::with_capacity(self.room::<ApiCall>());
-        let scan = Scan::of(&["name", "start_ns", "duration_ns", "thread", "correlation"]);
+        let scan = Scan::of(&["name", "start_ns", "duration_ns", "thread", "correlation", "result"]);
         self.report.scan_process::<ApiCall>(self.process, scan, |batch| {
             let mut known = Memo::new(&batch.texts);
             for row in &batch.rows {
                 calls.push(Call::from(row));
                 let text = &batch.texts[row.name];
-                let (call, hold) = known.get(row.name, || {
-                    (self.scene.names.number(warplight_core::names::api_call(text)), Hold::of(text))
+                let (call, hold, role) = known.get(row.name, || {
+                    (self.scene.names.number(api_call(text)), Hold::of(text), CallRole::of(text))
                 });
+                self.unmatched.add_call(row, role);
                 let Some(hold) = hold.or((row.duration_ns >= SLOW_CALL_NS).then_some(Hold::Slow)) else {
                     continue;
                 };
@@ -198,7 +217,10 @@ impl Loader<'_> {
             for row in &batch.rows {
                 let (text, kind, in_graph) = describe(row);
                 let (name, communicates) = known.get(text, || {
-                    (self.scene.names.number(&batch.texts[text]), is_communication(&batch.texts[text]))
+                    (
+                        self.scene.names.number(&without_addresses(&batch.texts[text])),
+                        is_communication(&batch.texts[text]),
+                    )
                 });
                 let kind = match kind {
                     Kind::Kernel(_) if communicates => Kind::Communication,
@@ -207,6 +229,9 @@ impl Loader<'_> {
                     }
                     other => other,
                 };
+                let correlation = row.operation().correlation;
+                self.unmatched.add_work(correlation);
+                let in_graph = in_graph || self.unmatched.is_of_a_graph(correlation);
                 self.add(row, launches, Shape { name, kind, in_graph });
             }
         })
@@ -237,6 +262,39 @@ impl Loader<'_> {
         self.scene.gpus[gpu].push(Op { start, end, called, shape, lane });
     }
 
+    /// Accounts for the work that a filter drops, and then finds the launches that have none.
+    fn left_out(&mut self, launches: &Launches) -> Result<()> {
+        if !self.report.filter().ranges.is_empty() {
+            let times = self.report.times_in_ranges(self.process).into_iter();
+            self.cpu.in_ranges =
+                Some(Stretches::of(times.map(|(from, to)| (self.time(from), self.time(to))).collect()));
+        }
+        if self.cpu.in_ranges.is_some() || !self.unmatched.is_empty() {
+            self.left_out_of::<Kernel>()?;
+            self.left_out_of::<Memcpy>()?;
+            self.left_out_of::<Memset>()?;
+            self.left_out_of::<Graph>()?;
+        }
+        self.cpu.launches = self.unmatched.launches;
+        let times = std::mem::take(&mut self.unmatched).times(launches);
+        self.cpu.without_record = times.into_iter().map(|time| self.time(time)).collect();
+        self.cpu.without_record.sort_unstable();
+        Ok(())
+    }
+
+    fn left_out_of<R: GpuWork>(&mut self) -> Result<()> {
+        self.report.scan_left_out::<R>(self.process, |row| {
+            self.unmatched.add_work(row.correlation());
+            let (device, start, end) = row.span();
+            if self.cpu.in_ranges.is_some()
+                && let Some(&(_, gpu)) = self.gpus.iter().find(|(own, _)| *own == device)
+            {
+                let times = (self.time(start), self.time(end));
+                self.scene.other_work[gpu].push(times);
+            }
+        })
+    }
+
     fn stream_waits(&mut self) -> Result<()> {
         let mut waits = Vec::new();
         self.report.scan_process::<Synchronization>(
@@ -254,27 +312,57 @@ impl Loader<'_> {
     }
 
     fn ranges(&mut self) -> Result<()> {
+        #[derive(Clone, Copy)]
+        struct Known {
+            domain: Text,
+            name: Name,
+            is_operator: bool,
+            is_profiler_step: bool,
+            counters: Option<[u32; 2]>,
+        }
         let mut families = Families::default();
-        let scan = Scan::of(&["name", "domain", "start_ns", "duration_ns", "thread", "unfinished", "cut"]);
-        self.report.scan_process::<Range>(self.process, scan, |batch| {
-            let mut known: Vec<Option<(Text, u32, bool)>> = vec![None; batch.texts.len()];
+        let columns = [
+            "name",
+            "domain",
+            "start_ns",
+            "duration_ns",
+            "thread",
+            "unfinished",
+            "cut",
+            "payload_int",
+            "payload_uint",
+        ];
+        self.report.scan_process::<Range>(self.process, Scan::of(&columns), |batch| {
+            let mut known: Vec<Option<Known>> = vec![None; batch.texts.len()];
             for row in &batch.rows {
                 let slot = &mut known[row.name.index()];
-                slot.take_if(|(domain, ..)| *domain != row.domain);
-                let (_, name, is_operator) = *slot.get_or_insert_with(|| {
-                    let (domain, name) = (&batch.texts[row.domain], &batch.texts[row.name]);
-                    (row.domain, families.variant(domain, name), is_operator(domain, name))
-                });
+                slot.take_if(|known| known.domain != row.domain);
+                let Known { name, is_operator, is_profiler_step, counters, .. } =
+                    *slot.get_or_insert_with(|| {
+                        let (domain, name) = (&batch.texts[row.domain], &batch.texts[row.name]);
+                        let is_operator = is_operator(domain, name);
+                        Known {
+                            domain: row.domain,
+                            name: families.variant(domain, name),
+                            is_operator,
+                            is_profiler_step: name.starts_with(PYTORCH_STEP),
+                            counters: if is_operator { None } else { counters(name) },
+                        }
+                    });
                 families.count(name);
                 let ((start, end), thread) =
                     (self.times(row.start_ns, row.duration_ns), self.thread(row.thread));
-                let is_whole = !row.unfinished && !row.cut;
-                self.cpu.threads[thread].spans.push(Span { start, end, name, is_operator, is_whole });
+                let (thread, is_whole) = (&mut self.cpu.threads[thread], !row.unfinished && !row.cut);
+                thread.spans.push(Span { start, end, name, is_operator, is_profiler_step, is_whole });
+                let payload = row.payload_uint.or(row.payload_int.map(i64::cast_unsigned));
+                let counters = counters.or_else(|| Some([payload?.try_into().ok()?; 2]));
+                thread.counters.extend(counters.map(|counters| (name, start, counters)));
             }
         })?;
         let names = families.resolve(&mut self.scene.names);
-        for span in self.cpu.threads.iter_mut().flat_map(|thread| &mut thread.spans) {
-            span.name = names[span.name as usize];
+        for thread in &mut self.cpu.threads {
+            thread.spans.iter_mut().for_each(|span| span.name = names[span.name as usize]);
+            thread.counters.iter_mut().for_each(|(name, ..)| *name = names[*name as usize]);
         }
         Ok(())
     }

@@ -1,12 +1,18 @@
 //! Everything about one GPU, from its work to its figures and findings.
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use warplight_report::Process;
+
 use super::Progress;
 use super::cast::Cast;
 use super::findings::{self, Collective, View};
-use super::idle::Idle;
-use super::model::{Breakdown, Cause, Estimate, Gpu, StepTime, StepTimes};
+use super::idle::{Idle, filtered_out};
+use super::model::{Breakdown, Cause, CpuRun, Estimate, Gpu, StepTime, StepTimes};
 use super::scene::Scene;
-use super::steps::{Choice, Launch, Step, Steps};
+use super::steps::{Choice, Launch, Step, Steps, Work};
+use super::stretches::Stretches;
 use super::sweep::{overlap, sweep};
 use super::tally::Moments;
 use super::work::{Kind, Op};
@@ -76,25 +82,37 @@ impl Progress {
     ) -> (usize, Option<Steps>) {
         let ops = &scene.gpus[gpu][..];
         let (mut counts, mut traced) = (vec![0_usize; scene.cpus.len()], 0);
-        for lane in ops.iter().map(|op| scene.lane(op)) {
+        for op in ops {
+            let lane = scene.lane(op);
             counts[lane.process as usize] += 1;
-            traced += usize::from(lane.thread.is_some());
+            // A page that moves on demand needs no call.
+            let needs_none = || matches!(scene.shape(op).kind, Kind::Copy(copy) if copy.migration);
+            traced += usize::from(lane.thread.is_some() || needs_none());
         }
         let owner = (0..counts.len()).rev().max_by_key(|&process| counts[process]).unwrap_or(0);
         let (process, devices) = &cast.members[owner];
         let number = devices.iter().find(|(_, place)| *place == gpu).map_or(0, |(device, _)| *device);
         let device = process.device(number);
-        let (steps, error) = self.in_launch_order(scene, owner, ops);
+        let filtered_out = filtered_out(scene, gpu);
+        let (steps, error) = self.in_launch_order(scene, owner, ops, &filtered_out);
 
         let span = (ops[0].start, ops.iter().map(|op| op.end).max().unwrap_or(0));
         let steady =
             steps.as_ref().and_then(|it| Some((it.steady().first()?.start, it.steady().last()?.end)));
         let window = steady.map_or(span, |(from, to)| (from.clamp(span.0, span.1), to.clamp(span.0, span.1)));
-        let (swept, idle) = (sweep(scene, ops, span, window), Idle::explain(scene, ops, window));
+        let (mut swept, idle) =
+            (sweep(scene, ops, span, window), Idle::explain(scene, ops, window, &filtered_out));
+        swept.leave_out(&filtered_out, span, window);
         let whole = Breakdown { parts: swept.whole, idle: idle.whole };
         let steady = Breakdown { parts: swept.in_window, idle: idle.in_window };
 
-        let times = steps.as_ref().map(|steps| step_times(steps, &idle, span));
+        let busy_in = |&Step { start, end, filtered_out, .. }: &Step| {
+            overlap((start, end), span)
+                - idle.between(start, end)
+                - idle.doubtful.between(start, end)
+                - filtered_out
+        };
+        let times = steps.as_ref().map(|steps| step_times(steps, busy_in));
         let busy_in_steps = times.as_ref().map(|times| times.all.iter().map(|step| step.busy).sum::<i64>());
 
         let has_ranges = scene.cpus[owner].threads.iter().any(|thread| !thread.spans.is_empty());
@@ -113,7 +131,9 @@ impl Progress {
             (Lack::Outside, busy_in_steps.is_some_and(|busy| busy < whole.busy() / 4 * 3)),
             (
                 Lack::Unexplained,
-                2 * traced >= ops.len() && steady.idle[Cause::Unknown] > steady.recorded() / 20,
+                2 * traced >= ops.len()
+                    && scene.cpus[owner].without_record.is_empty()
+                    && steady.idle[Cause::Unknown] > steady.recorded() / 20,
             ),
             (Lack::Device, has_kernels && device.is_none_or(|device| device.sms == 0)),
         ];
@@ -170,11 +190,55 @@ impl Progress {
         (owner, steps)
     }
 
+    /// For a run with no GPU work. The first process that has steps stands for it, or else the longest.
+    pub(super) fn study_cpu(&mut self, process: &Process, scene: &Scene) -> Option<Steps> {
+        let cpu = &scene.cpus[0];
+        let extents =
+            || cpu.threads.iter().enumerate().filter_map(|(place, thread)| Some((place, thread.extent()?)));
+        let (longest, extent) = extents().max_by_key(|(_, (from, to))| to - from)?;
+        let steps = Steps::find(cpu, &scene.names, Work::Cpu(extent), &self.choice, &Stretches::default());
+        let (thread, window) = match &steps {
+            Some(steps) => (steps.thread, (steps.steady()[0].start, steps.all.last()?.end)),
+            None => (longest, extent),
+        };
+        let is_better = |known: &CpuRun| {
+            known.steps.is_none() && (steps.is_some() || extent.1 - extent.0 > known.span.1 - known.span.0)
+        };
+        if self.cpu.as_ref().is_none_or(is_better) {
+            let mut times: BTreeMap<Option<&str>, i64> = BTreeMap::new();
+            let mut add = |from, to| {
+                cpu.whereabouts(thread, from, to, |range, from, to| {
+                    *times.entry(range.map(|range| scene.names.text(range))).or_default() += to - from;
+                });
+            };
+            Stretches::of(cpu.holes.clone()).each_outside(window.0, window.1, &mut add);
+            let mut by_range: Vec<_> =
+                times.into_iter().map(|(range, time)| (range.map(str::to_owned), time)).collect();
+            by_range.sort_by_key(|(_, time)| Reverse(*time));
+            let steps = steps.as_ref().map(|steps| step_times(steps, |_| 0));
+            self.cpu =
+                Some(CpuRun { pid: process.pid, rank: process.rank, span: extent, window, steps, by_range });
+        }
+        steps
+    }
+
     /// Gives the steps, and the standard error of the time of all the work.
-    fn in_launch_order(&mut self, scene: &Scene, owner: usize, ops: &[Op]) -> (Option<Steps>, f64) {
+    fn in_launch_order(
+        &mut self,
+        scene: &Scene,
+        owner: usize,
+        ops: &[Op],
+        filtered_out: &Stretches,
+    ) -> (Option<Steps>, f64) {
         let mut launches: Vec<Launch> = ops.iter().zip(0..).map(|(op, place)| (op.called, place)).collect();
         launches.sort_unstable();
-        let steps = Steps::find(&scene.cpus[owner], &scene.names, ops, &launches, &self.choice);
+        let steps = Steps::find(
+            &scene.cpus[owner],
+            &scene.names,
+            Work::Gpu { ops, launches: &launches },
+            &self.choice,
+            filtered_out,
+        );
         if let (Choice::Any, Some(steps)) = (&self.choice, &steps) {
             self.choice = Choice::Preferably(steps.range.clone());
         }
@@ -184,11 +248,12 @@ impl Progress {
     }
 }
 
-fn step_times(steps: &Steps, idle: &Idle<'_>, span: (i64, i64)) -> StepTimes {
+fn step_times(steps: &Steps, busy: impl Fn(&Step) -> i64) -> StepTimes {
     let time = |(place, step): (usize, &Step)| StepTime {
         start: step.start,
         duration: step.duration(),
-        busy: overlap((step.start, step.end), span) - idle.between(step.start, step.end),
+        number: step.number,
+        busy: busy(step),
         is_slow: place >= steps.warm_up && steps.is_slow(step),
     };
     // A median is about a quarter less sure than a mean, and a few steps say little of their spread.

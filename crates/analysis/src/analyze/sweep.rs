@@ -2,6 +2,7 @@
 
 use super::model::{Activity, Parts};
 use super::scene::Scene;
+use super::stretches::Stretches;
 use super::work::{Kind, Op};
 
 /// How many slices of its span a GPU's utilisation is kept in.
@@ -42,6 +43,14 @@ impl Running {
         if op.end > self.until {
             (self.until, self.shape) = (op.end, op.shape);
         }
+    }
+}
+
+impl Swept {
+    /// Takes stretches of idle time out, as if they had never been.
+    pub fn leave_out(&mut self, stretches: &Stretches, span: (i64, i64), window: (i64, i64)) {
+        self.whole[Activity::Idle] -= stretches.between(span.0, span.1);
+        self.in_window[Activity::Idle] -= stretches.between(window.0, window.1);
     }
 }
 

@@ -7,7 +7,7 @@ use warplight_counters::outcome::COUNTED;
 use warplight_report::tables::Selection;
 use warplight_report::{Report, Result, Scan};
 
-use super::cpu::{Cpu, Thread};
+use super::cpu::{Cpu, Span, Thread};
 use super::model::{Estimate, KernelRow, RangeRow, Tally};
 use super::names::Name;
 use super::scene::Scene;
@@ -176,49 +176,32 @@ impl Tallies {
     pub fn add_cpu_time(&mut self, scene: &Scene, cpu: &Cpu, steps: Option<&Steps>) {
         for spans in cpu.threads.iter().flat_map(Thread::ranges) {
             let mut series = Series::default();
-            for span in spans {
+            for span in outermost(spans) {
                 series.add(steps.and_then(|steps| steps.steady_at(span.start)), span.end - span.start);
             }
             series.add_to(&mut self.range(scene, spans[0].name).cpu, steps);
         }
     }
 
-    /// Gives each range the work that was launched inside it. The main thread's phases also get that
-    /// of the threads which launch mostly outside phases of their own, such as PyTorch's backward one.
+    /// Gives each range the work that it [owns](warplight_report::ownership).
     pub fn add_gpu_time(&mut self, scene: &Scene, ops: &[Op], launches: &[Launch], steps: Option<&Steps>) {
-        let mut by_thread: BTreeMap<(usize, usize), Launched> = BTreeMap::new();
-        let has_ranges: Vec<bool> =
-            scene.cpus.iter().map(|cpu| cpu.threads.iter().any(|it| !it.spans.is_empty())).collect();
-        let traced = launches.iter().map(|&(_, op)| &ops[op as usize]).filter_map(|op| {
-            let (process, thread) = (scene.lane(op).process as usize, scene.lane(op).thread? as usize);
-            has_ranges[process].then_some(((process, thread), op))
-        });
-        traced.clone().for_each(|(thread, op)| by_thread.entry(thread).or_default().add(op));
-        let is_worker = |&(&(process, thread), launched): &(&(usize, usize), &Launched)| {
-            let cpu = &scene.cpus[process];
-            let outside =
-                || launched.0.iter().filter(|it| cpu.threads[thread].phases.at(it.0).is_none()).count();
-            cpu.main.is_some_and(|main| main != thread) && 2 * outside() > launched.0.len()
-        };
-        let workers: Vec<(usize, usize)> =
-            by_thread.iter().filter(is_worker).map(|(&thread, _)| thread).collect();
-        let mut by_workers: BTreeMap<usize, Launched> = BTreeMap::new();
-        for ((process, _), op) in traced.filter(|(thread, _)| workers.binary_search(thread).is_ok()) {
-            by_workers.entry(process).or_default().add(op);
-        }
-        for (process, cpu) in scene.cpus.iter().enumerate() {
-            for (place, thread) in cpu.threads.iter().enumerate() {
-                let own = by_thread.get(&(process, place));
-                let workers = by_workers.get(&process).filter(|_| cpu.main == Some(place));
-                for spans in thread.ranges().filter(|_| own.or(workers).is_some()) {
-                    let mut series = Series::default();
-                    for span in spans {
-                        let sources = own.into_iter().chain(workers.filter(|_| !span.is_operator));
-                        let time: f64 = sources.map(|launched| launched.between(span.start, span.end)).sum();
-                        series.add(steps.and_then(|steps| steps.steady_at(span.start)), time as i64);
-                    }
-                    series.add_to(&mut self.range(scene, spans[0].name).gpu, steps);
+        let mut by_thread: BTreeMap<(u32, usize), Launched> = BTreeMap::new();
+        for op in launches.iter().map(|&(_, op)| &ops[op as usize]) {
+            let Some((cpu, own)) = scene.launcher(op) else { continue };
+            for thread in [Some(own), cpu.threads[own].waiter].into_iter().flatten() {
+                if !cpu.threads[thread].spans.is_empty() {
+                    by_thread.entry((scene.lane(op).process, thread)).or_default().add(op);
                 }
+            }
+        }
+        for ((process, thread), launched) in by_thread {
+            for spans in scene.cpus[process as usize].threads[thread].ranges() {
+                let mut series = Series::default();
+                for span in outermost(spans) {
+                    let time = launched.between(span.start, span.end);
+                    series.add(steps.and_then(|steps| steps.steady_at(span.start)), time as i64);
+                }
+                series.add_to(&mut self.range(scene, spans[0].name).gpu, steps);
             }
         }
     }
@@ -226,6 +209,16 @@ impl Tallies {
     pub fn range(&mut self, scene: &Scene, name: Name) -> &mut RangeRow {
         self.ranges.entry(scene.names.text(name).to_owned()).or_default()
     }
+}
+
+/// The instances of a range that no other of them encloses, so that recursion counts once.
+fn outermost(spans: &[Span]) -> impl Iterator<Item = &Span> {
+    let mut end = i64::MIN;
+    spans.iter().filter(move |span| {
+        let is_enclosed = span.end <= end && span.start < end;
+        end = end.max(span.end);
+        !is_enclosed
+    })
 }
 
 /// The launches whose counters were read, by name.

@@ -1,30 +1,56 @@
 //! The sentences that the terminal and the page share.
 
-use super::findings::STRAGGLER;
+use super::findings::{COMPUTE_BOUND, MIGRATIONS, STRAGGLER};
 use super::model::{Activity, Analysis, Cause, Finding, Gpu, KernelRow, Scope};
 use super::names::quoted_kernel;
 use super::study::MIN_WINDOW_NS;
 use super::{listed, quoted};
 use crate::text::{counted, duration, percent};
 
-/// With this share of the time in kernels, the rest is not the story.
-const COMPUTE_BOUND: f64 = 0.8;
 /// From this share on, one late rank is the story, unless another finding is twice as large.
 const STRAGGLING: f64 = 0.15;
 
-/// Each cause, as a headline and as the end of a sentence.
-const IDLE: [(Cause, &str, &str); 6] = [
-    (Cause::Cpu, "Held back by the CPU", "because the CPU has not launched the next work"),
-    (Cause::Sync, "Held back by synchronisation", "inside blocking synchronisations and copies"),
-    (Cause::Allocation, "Held back by allocation", "while the CPU allocates or frees memory"),
-    (Cause::StreamWait, "Held back by waits between streams", "while work waits on another stream"),
-    (Cause::Launch, "Held back by launches", "between a launch and the start of its work"),
-    (Cause::Unknown, "Often idle", "for reasons that the trace does not show"),
-];
-
-fn largest<'a>(all: &[(f64, &'a str, &'a str)]) -> (f64, &'a str, &'a str) {
-    all.iter().fold(all[0], |most, &it| if it.0 > most.0 { it } else { most })
+/// A way in which a GPU loses time.
+struct Loss {
+    headline: &'static str,
+    /// The findings that can explain it. A verdict names it only if one of them does.
+    findings: &'static [&'static str],
 }
+
+const fn loss(headline: &'static str, findings: &'static [&'static str]) -> Loss {
+    Loss { headline, findings }
+}
+
+const COMMUNICATION: Loss = loss("Held back by communication", &["exposed-communication"]);
+const COPIES: Loss = loss(
+    "Held back by copies",
+    &["pageable-copies", "exposed-copies", "tiny-copies", "device-copies", MIGRATIONS],
+);
+const OF_THE_CPU: &[&str] =
+    &["cpu-bound", "launch-bound", "sync-in-loop", "allocation-in-loop", "slow-calls", "slow-steps"];
+const OF_LAUNCHES: &[&str] = &["launch-bound", "launch-gaps", "slow-calls", "sync-in-loop"];
+
+/// Each cause of idle time, with the end of a sentence.
+const IDLE: [(Cause, Loss, &str); 6] = [
+    (Cause::Cpu, loss("Held back by the CPU", OF_THE_CPU), "because the CPU has not launched the next work"),
+    (
+        Cause::Sync,
+        loss("Held back by synchronisation", &["sync-in-loop", "slow-calls"]),
+        "inside blocking synchronisations and copies",
+    ),
+    (
+        Cause::Allocation,
+        loss("Held back by allocation", &["allocation-in-loop", "slow-calls"]),
+        "while the CPU allocates or frees memory",
+    ),
+    (
+        Cause::StreamWait,
+        loss("Held back by waits between streams", &["stream-waits"]),
+        "while work waits on another stream",
+    ),
+    (Cause::Launch, loss("Held back by launches", OF_LAUNCHES), "between a launch and the start of its work"),
+    (Cause::Unknown, loss("Often idle", &[]), "for reasons that the trace does not show"),
+];
 
 fn top_kernel(rows: &[(String, KernelRow)]) -> Option<String> {
     let kernels = || rows.iter().filter(|(_, row)| row.computes);
@@ -52,7 +78,13 @@ impl Analysis {
                 format!("There is no timeline, but the counters of {launches}.{largest} {more}"),
             );
         } else if all == 0.0 {
-            return ("No GPU work", "No kernel, copy or memset took any time.".into());
+            return (
+                "No GPU work",
+                format!(
+                    "No kernel, copy or memset took any time.{}",
+                    self.cpu_in_words().unwrap_or_default()
+                ),
+            );
         }
         if !self.is_judged() {
             return ("Too little to judge", format!("The GPU work lasts only {}.", duration(all)));
@@ -67,16 +99,22 @@ impl Analysis {
         let (compute, idle) =
             (sum(&|gpu| gpu.steady.computing()), part(Activity::Idle) - cause(Cause::Unrecorded));
         let (exposed, copies) = (part(Activity::Exposed), part(Activity::Copies));
-        let (most_idle, idle_headline, why) =
-            largest(&IDLE.map(|(it, headline, why)| (cause(it), headline, why)));
+        let mut causes: Vec<(f64, &Loss, &str)> =
+            IDLE.iter().map(|(it, loss, why)| (cause(*it), loss, *why)).collect();
+        causes.sort_by(|a, b| b.0.total_cmp(&a.0));
+        let why = match causes[..] {
+            [(most, _, first), (next, _, second), ..] if most <= idle / 2.0 => {
+                format!(": {} {first}, and {} {second}", percent(most / all), percent(next / all))
+            }
+            _ => format!(", mostly {}", causes[0].2),
+        };
         let of =
             if self.gpus.iter().all(|gpu| gpu.steps.is_some()) { "the steady state" } else { "the span" };
         let subject = if self.gpus.len() > 1 { "GPUs are" } else { "GPU is" };
-        let how = if most_idle > idle / 2.0 { "mostly" } else { "most often" };
         let losses = [
             (exposed, format!(" Exposed communication takes {}.", percent(exposed / all))),
             (copies, format!(" Copies with no kernel running take {}.", percent(copies / all))),
-            (idle, format!(" The {subject} idle for {}, {how} {why}.", percent(idle / all))),
+            (idle, format!(" The {subject} idle for {}{why}.", percent(idle / all))),
         ];
         let losses: String =
             losses.into_iter().filter(|(time, _)| *time >= 0.05 * all).map(|(_, words)| words).collect();
@@ -86,17 +124,29 @@ impl Analysis {
         if let Some(late) = self.findings.iter().find(is_late) {
             return ("Held back by one GPU", format!("{}. {kernels}{losses}", late.title));
         } else if compute >= COMPUTE_BOUND * all {
-            return (
-                "Bound by kernels",
-                format!("{kernels}{}{losses}", top_kernel(&self.kernels).unwrap_or_default()),
-            );
+            let stalls = self.findings.iter().find(|finding| finding.id == MIGRATIONS);
+            let stalls =
+                stalls.map(|it| format!(" They wait for pages to migrate for up to {}.", percent(it.share)));
+            let largest = top_kernel(&self.kernels).unwrap_or_default();
+            return ("Bound by kernels", format!("{kernels}{largest}{}{losses}", stalls.unwrap_or_default()));
         }
-        let (_, headline, _) = largest(&[
-            (most_idle, idle_headline, ""),
-            (exposed, "Held back by communication", ""),
-            (copies, "Held back by copies", ""),
-        ]);
-        (headline, kernels + &losses)
+        let candidates = [(copies, &COPIES), (exposed, &COMMUNICATION), (causes[0].0, causes[0].1)];
+        let (_, largest) = candidates.into_iter().max_by(|a, b| a.0.total_cmp(&b.0)).unwrap_or(candidates[0]);
+        let is_explained =
+            largest.findings.is_empty() || self.findings.iter().any(|it| largest.findings.contains(&it.id));
+        (if is_explained { largest.headline } else { "No single cause" }, kernels + &losses)
+    }
+
+    /// Where a run with no GPU work spends most time.
+    fn cpu_in_words(&self) -> Option<String> {
+        let cpu = self.cpu.as_ref()?;
+        let (range, time) =
+            cpu.by_range.iter().find_map(|(range, time)| Some((range.as_ref()?, *time as f64)))?;
+        Some(format!(
+            " The CPU spends {} of its time in {}.",
+            percent(time / cpu.recorded() as f64),
+            quoted(range)
+        ))
     }
 
     /// Whether any GPU has enough work to look for findings in.
@@ -106,8 +156,11 @@ impl Analysis {
 
     /// The steps of the first GPU that has any.
     pub(super) fn steps_in_words(&self) -> Option<String> {
-        let (gpu, steps) = self.gpus.iter().find_map(|gpu| Some((gpu, gpu.steps.as_ref()?)))?;
-        let whose = if self.gpus.len() > 1 { format!(" on {}", gpu.label) } else { String::new() };
+        let (steps, gpu) = (self.steps()?, self.gpus.iter().find(|gpu| gpu.steps.is_some()));
+        let whose = match gpu {
+            Some(gpu) if self.gpus.len() > 1 => format!(" on {}", gpu.label),
+            _ => String::new(),
+        };
         let (count, range) = (counted(steps.all.len() as u64, "step", "steps"), quoted(&steps.range));
         let mut words = match (steps.all.len(), duration(steps.median.value)) {
             (1, time) => format!("{count} of {range}{whose}, {time}."),
@@ -130,8 +183,8 @@ impl Analysis {
 
     pub(super) fn heading(&self, scope: Scope) -> &'static str {
         match (scope, self.scopes().len()) {
+            (_, 1) => "Where the time went",
             (Scope::Steady, _) => "Where the steady state went",
-            (Scope::Whole, 1) => "Where the time went",
             (Scope::Whole, _) => "The whole span, with start-up",
         }
     }
@@ -147,9 +200,21 @@ impl Analysis {
         }
     }
 
-    /// Such as `up to 12 ms (30%)`.
-    pub(super) fn bound_in_words(finding: &Finding) -> String {
-        format!("up to {} ({})", duration(finding.saving), percent(finding.share))
+    /// The average over its GPU's steady steps.
+    pub(super) fn saving_per_step(&self, finding: &Finding) -> Option<f64> {
+        Some(finding.saving / self.gpus[finding.gpus[0]].steps.as_ref()?.steady().len() as f64)
+    }
+
+    /// Such as `up to 12 ms a step (30%), 240 ms in all`.
+    pub(super) fn bound_in_words(&self, finding: &Finding) -> String {
+        let (all, share) = (duration(finding.saving), percent(finding.share));
+        match self.saving_per_step(finding) {
+            Some(each) if each < finding.saving => {
+                format!("up to {} a step ({share}), {all} in all", duration(each))
+            }
+            Some(_) => format!("up to {all} a step ({share})"),
+            None => format!("up to {all} ({share})"),
+        }
     }
 
     /// Whose figures a finding has, and who else has it. Unset with one GPU.

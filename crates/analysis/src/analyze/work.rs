@@ -86,6 +86,7 @@ pub enum Kind {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Transfer {
     pub bytes: u64,
+    pub direction: Direction,
     pub with_host: bool,
     pub pageable: bool,
     /// Pages of unified memory, moved on demand.
@@ -121,6 +122,7 @@ impl From<&Memcpy> for Transfer {
         use Direction::*;
         Self {
             bytes: roughly(row.bytes.max(0).cast_unsigned()),
+            direction: row.direction,
             with_host: matches!(row.direction, HostToDevice | DeviceToHost | HostToArray | ArrayToHost),
             pageable: [row.source_kind, row.destination_kind].contains(&Memory::Pageable),
             migration: matches!(

@@ -52,6 +52,11 @@ impl Change {
         (self.before.value > 0.0).then(|| 100.0 * self.difference() / self.before.value)
     }
 
+    /// The noise, as a percentage of what there was before.
+    pub fn noise_percent(&self) -> f64 {
+        100.0 * self.noise() / self.before.value.max(1.0)
+    }
+
     /// The largest difference that counts as none.
     fn noise(&self) -> f64 {
         (ERRORS * self.before.error.hypot(self.after.error)).max(DRIFT * self.before.value)
@@ -77,7 +82,7 @@ pub struct Diff {
     /// Busy time, summed over the GPUs.
     pub gpu_time: Change,
     /// A step's median, or the span, as a mean over the GPUs.
-    elapsed: Change,
+    pub elapsed: Change,
     /// Each activity's time, summed over the GPUs. Their spread is not known.
     parts: [[f64; 2]; Activity::ALL.len()],
     /// Busy time in warm-up and outside the steps, where that is left out.
@@ -120,6 +125,9 @@ fn busy(run: &Analysis) -> f64 {
 
 /// Unset unless nearly all the work is on GPUs that have steps.
 fn step_range(run: &Analysis) -> Option<&str> {
+    if let Some(steps) = run.cpu_steps() {
+        return Some(&steps.range);
+    }
     let stepped = || run.gpus.iter().filter(|gpu| gpu.steps.is_some());
     let is_most = stepped().map(|gpu| gpu.busy.value).sum::<f64>() >= 0.95 * busy(run);
     stepped().find_map(|gpu| Some(gpu.steps.as_ref()?.range.as_str())).filter(|_| is_most)
@@ -161,15 +169,21 @@ impl Diff {
         };
         let outside =
             |gpu: &Gpu| (gpu.whole.busy() - gpu.steps.as_ref().map_or(0, |_| gpu.steady.busy())) as f64;
-        let steps = |run: &Analysis| {
-            run.gpus.iter().find_map(|gpu| gpu.steps.as_ref()).map(|it| (it.all.len(), it.warm_up))
+        let steps = |run: &Analysis| run.steps().map(|it| (it.all.len(), it.warm_up));
+        let on_cpu = |run: &Analysis| match run.cpu_steps() {
+            Some(steps) if per_step => Some(steps.median),
+            _ => run.cpu.as_ref().map(|cpu| Estimate { value: (cpu.span.1 - cpu.span.0) as f64, error: 0.0 }),
+        };
+        let elapsed = match runs.each_ref().map(on_cpu) {
+            [Some(before), Some(after)] => Change { before, after, counts: [1.0; 2] },
+            _ => summed(&elapsed),
         };
         let mut diff = Self {
             step,
             steps: runs.each_ref().map(|run| steps(run).unwrap_or_default()),
             gpus: runs.each_ref().map(|run| run.gpus.len()),
             gpu_time: summed(&|gpu, _| if per_step { gpu.busy_per_step } else { gpu.busy }),
-            elapsed: summed(&elapsed),
+            elapsed,
             parts: Activity::ALL
                 .map(|activity| [0, 1].map(|run| gpus(run).map(|gpu| part(gpu, activity)).sum())),
             outside: runs
@@ -185,7 +199,29 @@ impl Diff {
         diff
     }
 
+    /// What [`Self::elapsed`] is the time of.
+    pub fn subject(&self) -> &'static str {
+        if self.step.is_some() { "Step time" } else { "The span" }
+    }
+
+    pub fn has_gpus(&self) -> bool {
+        self.gpus != [0; 2]
+    }
+
+    /// Whether a run has nothing from which to tell the noise of its time.
+    pub fn lacks_noise(&self) -> bool {
+        if self.step.is_some() {
+            self.steps.iter().any(|(all, warm_up)| all - warm_up < 2)
+        } else {
+            !self.has_gpus()
+        }
+    }
+
     fn add_notes(&mut self, runs: &[Analysis; 2], found: [Option<&str>; 2], whole: bool) {
+        self.notes.extend(runs[0].filters.clone());
+        for (run, which) in runs.iter().zip(["Before", "After"]) {
+            self.notes.extend(run.doubts.iter().map(|doubt| format!("{which}: {doubt}")));
+        }
         let why = match found {
             _ if whole || self.step.is_some() => None,
             [Some(before), Some(after)] => {

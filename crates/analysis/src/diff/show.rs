@@ -82,9 +82,12 @@ impl Diff {
             };
             format!("{what} {verb} by {} ({before} to {after}).", percent.trim_start_matches(['+', '-']))
         };
-        let [busy, elapsed] =
-            if self.step.is_some() { ["GPU time a step", "Step time"] } else { ["GPU time", "The span"] };
-        format!("{} {}", sentence(busy, &self.gpu_time), sentence(elapsed, &self.elapsed))
+        let elapsed = sentence(self.subject(), &self.elapsed);
+        if !self.has_gpus() {
+            return format!("{elapsed} Neither run has GPU work.");
+        }
+        let busy = if self.step.is_some() { "GPU time a step" } else { "GPU time" };
+        format!("{elapsed} {}", sentence(busy, &self.gpu_time))
     }
 
     fn basis(&self) -> String {
@@ -106,10 +109,14 @@ impl Diff {
         let bare = |times, what: &str| {
             [&[String::new()][..], &figures(times), &[String::new(), what.into()]].concat()
         };
-        let elapsed = if self.step.is_some() { "Step time, median" } else { "Span, first work to last" };
+        let elapsed = match self.step {
+            Some(_) => "Step time, median",
+            None if self.has_gpus() => "Span, first work to last",
+            None => "Span, first range to last",
+        };
         let mut rows = vec![headings(&[""])];
         rows.push([self.elapsed.cells(), vec![elapsed.into()]].concat());
-        rows.push([self.gpu_time.cells(), vec!["GPU time".into()]].concat());
+        rows.extend(self.has_gpus().then(|| [self.gpu_time.cells(), vec!["GPU time".into()]].concat()));
         let parts = Activity::ALL.into_iter().zip(self.parts).filter(|(_, times)| *times != [0.0; 2]);
         rows.extend(parts.map(|(it, times)| {
             bare(times, &format!("{}{}", if it == Activity::Idle { "" } else { "  " }, it.words()))

@@ -35,7 +35,9 @@ pub fn table(reports: &[Report], unit: TimeUnit) -> Result<Table> {
             *places.entry((range_label(texts, range.domain, range.name), range.style)).or_insert(next)
         };
         project(report, process, &Launches::of(report, process)?, tag, |range| {
-            tallies.entry(range.tag).or_default().add(&range)
+            if !range.is_recursive {
+                tallies.entry(range.tag).or_default().add(&range);
+            }
         })?;
     }
     let row = |(key, place)| {

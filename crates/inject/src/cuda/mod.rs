@@ -20,6 +20,7 @@ mod setup;
 mod sink;
 mod sizing;
 mod takeover;
+mod threads;
 
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32};

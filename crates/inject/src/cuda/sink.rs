@@ -9,6 +9,7 @@ use warplight_log::records::{self as log, Body, DRIVER_API, NONE, Work};
 
 use super::Tracer;
 use super::gate::Gate;
+use super::threads::ThreadNames;
 use crate::lock;
 use crate::recorder::Recorder;
 
@@ -33,6 +34,7 @@ pub struct Sink {
     /// By twice the call's id, plus one for the driver's.
     named_calls: Vec<bool>,
     names: Naming,
+    threads: ThreadNames,
 }
 
 /// Where kernels' names go.
@@ -155,6 +157,7 @@ impl Sink {
             kernel_addresses: HashMap::default(),
             shapes: HashMap::default(),
             named_calls: Vec::new(),
+            threads: ThreadNames::default(),
         }
     }
 
@@ -352,6 +355,7 @@ impl Sink {
             }
         }
         let (end, thread, result) = (record.get(END), record.get(THREAD), record.get(RESULT));
+        self.threads.see(tracer.recorder, thread);
         self.append_if(result != 0, 0, &log::ApiResult { result: result.into() });
         self.stream.append(aux, &log::ApiCall { start, end, thread, correlation }, b"");
     }

@@ -25,6 +25,9 @@ pub struct Deliveries {
     selections: super::counters::Selections,
 }
 
+const DAY_NS: i64 = 86_400_000_000_000;
+const YEAR_NS: i64 = 365 * DAY_NS;
+
 /// Fills the columns that all work on a GPU shares.
 macro_rules! on_gpu {
     ($row:ident { $($rest:tt)* }, $work:expr, $times:expr) => {
@@ -100,6 +103,10 @@ impl Deliveries {
             return None;
         }
         let (start, end) = (self.time(start, out), self.time(end, out));
+        if start < out.began_ns.saturating_sub(DAY_NS) || end.saturating_sub(start) > YEAR_NS {
+            out.losses.impossible_time += 1;
+            return None;
+        }
         out.losses.inverted_time += u64::from(end < start);
         out.last_time = out.last_time.max(end);
         (end >= start).then(|| (start, end.saturating_sub(start)))

@@ -60,6 +60,7 @@ struct Output<'a> {
     queries: queries::Queries,
     losses: Losses,
     unfinished_ranges: u64,
+    began_ns: i64,
     last_time: i64,
     kernel_thread_names: BTreeMap<u32, String>,
 }
@@ -128,6 +129,7 @@ impl Snapshot {
         let stretch = live::Stretch::of(&reader, &timeline);
         let windows = stretch.map(|stretch| stretch.windows(&facts.window_calls, cut_short)).or(windows);
         let mut out = Output {
+            began_ns: reader.preamble().identity.began_ns,
             last_time: reader.preamble().identity.began_ns,
             rows,
             facts,
@@ -249,6 +251,7 @@ fn describe(
         rank: preamble.identity.rank.try_into().ok(),
         command: preamble.identity.command(),
         imported_from: None,
+        merged_part: None,
         began_ns: preamble.identity.began_ns,
         ended_ns,
         ending,

@@ -3,6 +3,7 @@
 //! An importer reads its file once and gives rows to a [`store::Store`], in whatever order they
 //! come. The store keeps them on disk, and writes the tables when the whole file is known.
 
+mod impossible;
 mod input;
 mod json;
 mod nsight;
@@ -20,7 +21,7 @@ use std::{fs, thread};
 use self::input::Content;
 pub(crate) use self::input::stem;
 pub(crate) use self::scratch::Scratch;
-use self::store::Store;
+use self::store::{Refusal, Store};
 use crate::recovery::join;
 use crate::{Error, Process, Progress, Result, folder};
 
@@ -39,42 +40,66 @@ pub(crate) struct Imported {
     pub scratch: Scratch,
     /// The reports of our own that the folder holds.
     pub reports: Vec<PathBuf>,
+    pub passed_over: Vec<PassedOver>,
 }
 
-enum Outcome {
-    Trace(Vec<Process>),
-    /// A sound file of another kind, for this reason. In a folder it is passed over.
-    Other(&'static str),
+/// An entry of a folder that adds nothing, or not all that it holds.
+#[derive(Clone, Debug)]
+pub struct PassedOver {
+    pub path: PathBuf,
+    /// Such as `it is a folder`.
+    pub reason: String,
 }
+
+impl PassedOver {
+    pub(crate) fn copy(path: &Path, original: &Path, is_whole: bool) -> Self {
+        let name = original.file_name().unwrap_or_default().display();
+        let reason = match is_whole {
+            true => format!("it repeats {name}"),
+            false => format!("it repeats a part of {name}, and only its other processes count"),
+        };
+        Self { path: path.to_owned(), reason }
+    }
+}
+
+type Outcome = std::result::Result<Vec<Process>, Refusal>;
 
 /// Imports a file, or the files directly in a folder.
 pub(crate) fn import(name: &Path, progress: Progress<'_>) -> Result<Imported> {
     let is_folder = fs::metadata(name).map_err(Error::read(name))?.is_dir();
-    let entries = if is_folder { folder::files(name)? } else { Vec::new() };
-    let reports: Vec<PathBuf> =
-        entries.iter().filter(|path| path.is_dir() && folder::is_report(path)).cloned().collect();
-    let files = if is_folder { input::traces(&entries, &reports) } else { vec![name.to_owned()] };
-    let scratch = Scratch::create()?;
-    let (mut processes, mut found) = (Vec::new(), !reports.is_empty());
-    let mut reason = if entries.iter().any(|path| input::is_named_as_closed(path)) {
-        input::CLOSED
-    } else {
-        "the folder holds no recording or trace (folders inside it are not searched)"
-    };
-    for outcome in import_all(&files, scratch.path(), progress)? {
-        match outcome {
-            Outcome::Trace(more) => {
-                found = true;
-                processes.extend(more);
-            }
-            Outcome::Other(why) if !is_folder => reason = why,
-            Outcome::Other(_) => {}
+    let (mut files, mut reports, mut passed_over) = (Vec::new(), Vec::new(), Vec::new());
+    for path in if is_folder { folder::files(name)? } else { Vec::new() } {
+        if path.is_dir() && folder::is_report(&path) {
+            reports.push(path);
+        } else if let Some(reason) = input::reason_to_pass_over(&path) {
+            passed_over.push(PassedOver { path, reason });
+        } else {
+            files.push(path);
         }
     }
-    if !found {
-        return Err(Error::NotAReport { path: name.to_owned(), reason });
+    files.extend((!is_folder).then(|| name.to_owned()));
+    let scratch = Scratch::create()?;
+    let mut processes = Vec::new();
+    for (outcome, path) in import_all(&files, scratch.path(), progress)?.into_iter().zip(files) {
+        match outcome {
+            Ok(more) => processes.extend(more),
+            Err(Refusal::NoTrace(reason)) if is_folder => passed_over.push(PassedOver { path, reason }),
+            Err(Refusal::NoTrace(reason) | Refusal::GpuWork(reason)) => {
+                return Err(Error::NotAReport { path, reason });
+            }
+        }
     }
-    Ok(Imported { processes, scratch, reports })
+    if processes.is_empty() && reports.is_empty() {
+        // What was meant is likeliest to be an archive, or a trace in a closed format.
+        return Err(match passed_over.into_iter().find(|it| input::may_hold_a_trace(&it.path)) {
+            Some(PassedOver { path, reason }) => Error::NotAReport { path, reason },
+            None => {
+                let reason = "the folder holds no recording or trace (folders inside it are not searched)";
+                Error::NotAReport { path: name.to_owned(), reason: reason.into() }
+            }
+        });
+    }
+    Ok(Imported { processes, scratch, reports, passed_over })
 }
 
 fn import_all(files: &[PathBuf], tables: &Path, progress: Progress<'_>) -> Result<Vec<Outcome>> {
@@ -113,10 +138,8 @@ fn import_file(path: &Path, number: usize, tables: &Path, advance: Advance<'_>) 
         Content::Sqlite => nsight::read(path, &mut store, &reading)?,
     };
     Ok(match found {
-        Ok(trace) => {
-            Outcome::Trace(store.finish(trace, number, &|share| advance(share * (1.0 - READING_SHARE)))?)
-        }
-        Err(reason) => Outcome::Other(reason),
+        Ok(trace) => Ok(store.finish(trace, number, &|share| advance(share * (1.0 - READING_SHARE)))?),
+        Err(refusal) => Err(refusal),
     })
 }
 

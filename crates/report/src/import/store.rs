@@ -7,6 +7,7 @@ use std::path::Path;
 
 use foldhash::HashMap;
 
+use super::impossible::{Bounds, Extent, Overruns};
 use super::scratch::no_room;
 use super::sorter::{Owner, Sorter};
 use super::{Advance, MAX_NAME_BYTES, name_too_long, strings};
@@ -15,7 +16,8 @@ use crate::column::Storage;
 use crate::labels::Style;
 use crate::parquet::TableWriters;
 use crate::tables::{
-    Allocation, ApiCall, Graph, Kernel, Mark, Memcpy, Memset, Overhead, Range, Synchronization, TABLES,
+    Allocation, ApiCall, GpuWork, Graph, Kernel, Mark, Memcpy, Memset, Overhead, Range, Synchronization,
+    TABLES,
 };
 use crate::{Ending, FORMAT_VERSION, Losses, Process, Result, Row, Stored, Text};
 
@@ -29,7 +31,14 @@ const OPEN: i64 = i64::MAX;
 const ROWS_PER_ADVANCE: u64 = 1 << 14;
 
 /// What an importer knows at the end of its file, or why the file is no trace.
-pub type Found = std::result::Result<Trace, &'static str>;
+pub type Found = std::result::Result<Trace, Refusal>;
+
+pub enum Refusal {
+    /// In a folder, such a file is passed over.
+    NoTrace(String),
+    /// It is a trace, whose GPU work every total would lack.
+    GpuWork(String),
+}
 
 pub struct Trace {
     /// What the file's times count from, in nanoseconds since the epoch.
@@ -48,8 +57,7 @@ pub struct Store<'a> {
     strings: strings::Writer,
     sorter: Sorter,
     rows: u64,
-    first: i64,
-    last: i64,
+    bounds: Bounds,
     losses: Losses,
 }
 
@@ -63,8 +71,7 @@ impl<'a> Store<'a> {
             strings,
             sorter,
             rows: 0,
-            first: MAX_TIME,
-            last: -MAX_TIME,
+            bounds: Bounds::new(),
             losses: Losses::default(),
         })
     }
@@ -101,7 +108,8 @@ impl<'a> Store<'a> {
             self.leave_out();
             return Ok(());
         }
-        (self.first, self.last, self.rows) = (self.first.min(start), self.last.max(end), self.rows + 1);
+        self.bounds.add::<R>(start, end);
+        self.rows += 1;
         self.sorter.push(owner, start, duration, row).map_err(no_room)
     }
 
@@ -109,15 +117,15 @@ impl<'a> Store<'a> {
     pub fn finish(mut self, mut trace: Trace, number: usize, advance: Advance<'_>) -> Result<Vec<Process>> {
         self.sorter.finish().map_err(no_room)?;
         let strings = self.strings.finish().map_err(no_room)?;
-        let (first, last) = if self.rows == 0 { (0, 0) } else { (self.first, self.last) };
-        let origin = if first >= EPOCH_SCALE { 0 } else { trace.origin_ns.clamp(0, MAX_TIME) };
-        let began_ns = if trace.began_at_origin && first < EPOCH_SCALE { origin } else { origin + first };
+        let is_of_epoch = self.bounds.beginning() >= EPOCH_SCALE;
+        let origin = if is_of_epoch { 0 } else { trace.origin_ns.clamp(0, MAX_TIME) };
+        let mut kept = self.bounds.cpu;
         if trace.processes.is_empty() {
             trace.processes.push(Default::default());
         }
         trace.processes[0].0.losses = self.losses;
         let write = |(index, (mut process, owners)): (usize, (Process, Vec<Owner>))| {
-            process.id = format!("import-{}-{began_ns:x}-{number}-{index}", process.pid);
+            process.id = format!("import-{}-{number}-{index}", process.pid);
             let mut writers = TableWriters::new(self.tables, &process.id, false)?;
             let mut sink = |batch: Box<dyn AnyBatch>| writers.write(&*batch);
             let mut copier = Copier {
@@ -126,10 +134,15 @@ impl<'a> Store<'a> {
                 strings: strings::Reader::new(&strings),
                 rows: Batcher::new(|_| true, &mut sink),
                 origin,
-                last,
+                bounds: &self.bounds,
+                overruns: Overruns::new(&self.bounds),
+                kept: &mut kept,
+                impossible: 0,
+                copied: 0,
                 advance: &|| advance(ROWS_PER_ADVANCE as f64 / self.rows as f64),
             };
             let unfinished_ranges = copier.copy_all()?;
+            process.losses.impossible_time = copier.impossible;
             let counts = copier.rows.finish()?;
             let parts = writers.finish()?.map(|checksums| checksums.len() as u32);
             let stored = counts.into_iter().zip(parts).map(|(rows, parts)| Stored { rows, parts });
@@ -137,15 +150,20 @@ impl<'a> Store<'a> {
             Ok(Process {
                 format_version: FORMAT_VERSION,
                 imported_from: Some(self.source.to_string_lossy().into_owned()),
-                began_ns,
-                ended_ns: origin + last,
                 ending: Ending::Exited,
                 unfinished_ranges,
                 tables: tables.filter(|(_, stored)| stored.rows > 0).collect(),
                 ..process
             })
         };
-        trace.processes.into_iter().enumerate().map(write).collect()
+        let mut processes: Vec<Process> =
+            trace.processes.into_iter().enumerate().map(write).collect::<Result<_>>()?;
+        let (first, last) = if kept.is_empty() { (0, 0) } else { (kept.first, kept.last) };
+        for process in &mut processes {
+            process.began_ns = if trace.began_at_origin && !is_of_epoch { origin } else { origin + first };
+            process.ended_ns = origin + last;
+        }
+        Ok(processes)
     }
 }
 
@@ -156,7 +174,12 @@ struct Copier<'a, 'b> {
     strings: strings::Reader<'a>,
     rows: Batcher<'b>,
     origin: i64,
-    last: i64,
+    bounds: &'a Bounds,
+    overruns: Overruns,
+    /// Of the whole file's rows that are not left out.
+    kept: &'a mut Extent,
+    impossible: u64,
+    copied: u64,
     advance: &'a dyn Fn(),
 }
 
@@ -164,11 +187,12 @@ impl Copier<'_, '_> {
     /// Gives the count of unfinished ranges.
     fn copy_all(&mut self) -> Result<u64> {
         macro_rules! plain {
-            ($($row:ident),*) => {$(
-                self.copy(|start_ns, duration_ns, row: $row| $row { start_ns, duration_ns, ..row })?;
+            ($copy:ident: $($row:ident),*) => {$(
+                self.$copy(|start_ns, duration_ns, row: $row| $row { start_ns, duration_ns, ..row })?;
             )*};
         }
-        plain!(Kernel, Memcpy, Memset, Graph, ApiCall, Synchronization, Allocation, Overhead, Mark);
+        plain!(copy_work: Kernel, Memcpy, Memset, Graph);
+        plain!(copy: ApiCall, Synchronization, Allocation, Overhead, Mark);
 
         // For each thread and domain, the ends of the ranges that are open.
         let (mut stacks, mut unfinished) = (HashMap::<(u32, Text), Vec<i64>>::default(), 0);
@@ -187,26 +211,53 @@ impl Copier<'_, '_> {
     }
 
     fn copy<R: Row>(&mut self, mut complete: impl FnMut(i64, i64, R) -> R) -> Result<()> {
-        let (mut merge, mut count) = (self.sorter.merge(self.owners).map_err(no_room)?, 0_u64);
+        let mut merge = self.sorter.merge(self.owners).map_err(no_room)?;
         while let Some((start, duration, row)) = merge.take().map_err(no_room)? {
-            let mut row = complete(self.origin + start, duration.min(self.last - start), row);
-            let mut outcome = Ok(());
-            self.rows.push(|texts| {
-                row.map_cells(|storage, cell| match (storage, cell) {
-                    (Storage::Text, Some(place @ 1..)) => {
-                        let name = self.strings.get(Text(place as u32)).map_err(|error| outcome = Err(error));
-                        name.ok().map(|name| texts.name(name).0.into())
-                    }
-                    _ => cell,
-                });
-                row
-            })?;
-            outcome.map_err(no_room)?;
-            count += 1;
-            if count.is_multiple_of(ROWS_PER_ADVANCE) {
-                (self.advance)();
+            let duration = if duration == OPEN { self.bounds.end() - start } else { duration };
+            self.put(complete(self.origin + start, duration, row))?;
+        }
+        Ok(())
+    }
+
+    fn copy_work<R: GpuWork>(&mut self, complete: impl Fn(i64, i64, R) -> R) -> Result<()> {
+        let (mut merge, mut late) = (self.sorter.merge::<R>(self.owners).map_err(no_room)?, Vec::new());
+        while let Some((start, duration, row)) = merge.take().map_err(no_room)? {
+            if self.bounds.is_misplaced(start, start + duration) {
+                self.impossible += 1;
+            } else if self.overruns.ends_in_time(&row, start, start + duration) {
+                self.kept.add(start, start + duration);
+                self.put(complete(self.origin + start, duration, row))?;
+            } else {
+                late.push((start, duration, row));
+            }
+        }
+        for (start, duration, row) in late {
+            if self.overruns.is_overrun(&row, start, start + duration) {
+                self.impossible += 1;
+            } else {
+                self.kept.add(start, start + duration);
+                self.put(complete(self.origin + start, duration, row))?;
             }
         }
         Ok(())
+    }
+
+    fn put<R: Row>(&mut self, mut row: R) -> Result<()> {
+        let mut outcome = Ok(());
+        self.rows.push(|texts| {
+            row.map_cells(|storage, cell| match (storage, cell) {
+                (Storage::Text, Some(place @ 1..)) => {
+                    let name = self.strings.get(Text(place as u32)).map_err(|error| outcome = Err(error));
+                    name.ok().map(|name| texts.name(name).0.into())
+                }
+                _ => cell,
+            });
+            row
+        })?;
+        self.copied += 1;
+        if self.copied.is_multiple_of(ROWS_PER_ADVANCE) {
+            (self.advance)();
+        }
+        outcome.map_err(no_room)
     }
 }

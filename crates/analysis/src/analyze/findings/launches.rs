@@ -3,6 +3,7 @@
 use super::super::cpu::{Hold, Thread};
 use super::super::idle::Gap;
 use super::super::names::Name;
+use super::super::sweep::overlap;
 use super::stalls::SLOW_NS;
 use super::{Draft, LAUNCH_GAP_NS, Ledger, Sum, View};
 use crate::text::{counted, duration, with_commas};
@@ -15,18 +16,16 @@ const BRIEF_NS: i64 = 100_000;
 
 /// The gaps in which the GPU waited for a launch, in runs, each with whether it is launch-bound.
 fn runs<'a>(view: &'a View<'a>) -> impl Iterator<Item = (&'a [Gap], bool)> {
-    let is_plain = |gap: &Gap| view.idle.length(gap) <= LAUNCH_GAP_NS && !gap.stalled;
-    let joins = move |a: &Gap, b: &Gap| {
-        is_plain(a) && is_plain(b) && b.start - view.idle.op(a).start <= LAUNCH_GAP_NS
-    };
+    let is_plain = |gap: &Gap| gap.length() <= LAUNCH_GAP_NS && !gap.stalled;
+    let joins = move |a: &Gap, b: &Gap| is_plain(a) && is_plain(b) && b.start - a.end <= LAUNCH_GAP_NS;
     view.gaps().chunk_by(joins).map(|run| {
         let starved =
             || run.iter().filter(|gap| gap.starved && !view.scene.shape(view.idle.op(gap)).in_graph);
         let (Some(first), Some(last)) = (starved().next(), starved().next_back()) else {
             return (run, false);
         };
-        let idle: i64 = starved().map(|gap| view.idle.length(gap)).sum();
-        let length = view.idle.op(last).start - first.start;
+        let idle: i64 = starved().map(Gap::length).sum();
+        let length = last.end - first.start;
         (run, starved().count() >= MIN_WAITS && idle as f64 >= MIN_IDLE_SHARE * length as f64)
     })
 }
@@ -35,13 +34,14 @@ pub fn launch_bound(view: &View<'_>) -> Option<Draft> {
     let (mut stretches, mut ranges, mut waits, mut work) = (Sum::default(), Ledger::default(), 0, 0.0);
     for (run, _) in runs(view).filter(|(_, is_bound)| *is_bound) {
         let mut idle = 0.0;
+        let stretch = (run.first()?.start, view.idle.op(run.last()?).end);
         for gap in run.iter().filter(|gap| gap.starved) {
-            let ((from, to), op) = (view.clipped(gap), view.idle.op(gap));
+            let (time, op) = (overlap(view.idle.wait_for_launch(gap), view.window) as f64, view.idle.op(gap));
             let [phase, operator] = view.site_of(op);
-            ranges.add(phase.or(operator), (to - from) as f64, (from, to));
-            (idle, waits, work) = (idle + (to - from) as f64, waits + 1, work + op.duration() as f64);
+            ranges.add(phase.or(operator), time, stretch);
+            (idle, waits, work) = (idle + time, waits + 1, work + op.duration() as f64);
         }
-        stretches.add(idle, (run.first()?.start, view.idle.op(run.last()?).end));
+        stretches.add(idle, stretch);
     }
     let mut evidence = vec![format!(
         "In {} the GPU waited for {} launches{}: on average {} of waiting for {} of work.",
@@ -52,18 +52,30 @@ pub fn launch_bound(view: &View<'_>) -> Option<Draft> {
         duration(work / waits as f64),
     )];
     let top = ranges.top();
-    if top.iter().any(|(range, _)| range.is_some()) {
+    // Naming a few of very many operators would point at the wrong place.
+    let named: f64 = top.iter().map(|(_, sum)| sum.time).sum();
+    if top.iter().any(|(range, _)| range.is_some()) && named >= stretches.time / 2.0 {
         let each = top.iter().map(|(range, sum)| format!("{} {}", sum.shown(), view.location(*range)));
-        evidence.push(format!("Of the waiting, {}.", each.collect::<Vec<_>>().join(", ")));
+        evidence.push(format!(
+            "By where the launches were made, the waiting was {}.",
+            each.collect::<Vec<_>>().join(", ")
+        ));
     }
+    let advice = if view.share_in_graphs() > 0.0 {
+        "These launches lie outside the program's graphs. Find out why they were left out (in PyTorch, \
+         `TORCH_LOGS=graph_breaks,cudagraphs`), or give each more work with a larger batch. Profiling slows launches, so \
+         check the gain without it."
+    } else {
+        "Capture these stretches in a CUDA graph (in PyTorch, `torch.compile(mode=\"reduce-overhead\")` or \
+         `torch.cuda.graph`), or give each launch more work with a larger batch. Profiling slows launches, \
+         so check the gain without it."
+    };
     Some(Draft {
         title: "The CPU launches work more slowly than the GPU finishes it".into(),
         saving: stretches.time,
         evidence,
-        advice: "Capture these stretches in a CUDA graph (in PyTorch, `torch.compile(mode=\"reduce-overhead\")` or \
-                 `torch.cuda.graph`), or give each launch more work with a larger batch. Profiling slows launches, \
-                 so check the gain without it.",
-        place: stretches.place,
+        advice,
+        place: ranges.total().place,
     })
 }
 
@@ -93,7 +105,7 @@ pub fn cpu_bound(view: &View<'_>) -> Option<Draft> {
     let gaps =
         gaps.filter(|gap| view.idle.op(gap).called - gap.start > if gap.stalled { BRIEF_NS } else { 0 });
     let mut pauses = Sum::default();
-    let gaps = gaps.inspect(|gap| pauses.add(view.idle.length(gap) as f64, view.clipped(gap)));
+    let gaps = gaps.inspect(|gap| pauses.add(gap.length() as f64, view.clipped(gap)));
     whereabouts(view, gaps, |gap, range, thread, from, to| {
         ranges.add(range, (to - from) as f64, view.clipped(gap));
         thread.operators.split(from, to, &mut |operator, from, to| {
@@ -116,7 +128,7 @@ pub fn cpu_bound(view: &View<'_>) -> Option<Draft> {
     for &(range, sum) in top.iter().filter(|_| top.iter().any(|(range, _)| range.is_some())) {
         let main = operators.iter().find(|((of, _), _)| *of == range);
         let main =
-            main.filter(|((_, operator), part)| Some(*operator) != range && part.time >= 0.2 * sum.time);
+            main.filter(|((_, operator), part)| Some(*operator) != range && part.time >= 0.5 * sum.time);
         let detail =
             main.map(|&((_, operator), part)| format!(", {} of it in {}", part.shown(), view.name(operator)));
         evidence.push(format!(
@@ -126,13 +138,17 @@ pub fn cpu_bound(view: &View<'_>) -> Option<Draft> {
             detail.unwrap_or_default()
         ));
     }
+    let worst = worst.filter(|_| most.time >= 0.5 * total.time);
     let title = match worst {
-        Some(range) if most.time >= 0.5 * total.time => {
-            format!("The GPU waits while the CPU is in {}", view.name(range))
-        }
-        _ => "The GPU waits while the CPU does other work".into(),
+        Some(range) => format!("The GPU waits while the CPU is in {}", view.name(range)),
+        None => "The GPU waits while the CPU does other work".into(),
     };
-    let advice = if worst.is_some() {
+    let advice = if worst
+        .is_some_and(|range| view.scene.names.text(range).contains("_SingleProcessDataLoaderIter"))
+    {
+        "The loader runs in the main process. Give it workers (`DataLoader(num_workers=4, pin_memory=True)`), so that \
+         the next batch is made while the GPU works on this one."
+    } else if worst.is_some() {
         "Overlap that work with the GPU's: launch first and do it afterwards, or move it to another thread or process \
          (for input, more loader workers and prefetching). Otherwise make it cheaper; a CPU profiler such as py-spy \
          or perf shows how."

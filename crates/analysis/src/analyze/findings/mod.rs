@@ -4,6 +4,7 @@ mod copies;
 mod fusion;
 mod kernels;
 mod launches;
+mod queues;
 mod ranks;
 mod slow_steps;
 mod stalls;
@@ -33,12 +34,16 @@ const LAUNCH_GAP_NS: i64 = 500_000;
 /// How many places, kernels or chains a finding names.
 const EXAMPLES: usize = 3;
 
+/// With this share of the time in kernels, the rest is not the story.
+pub const COMPUTE_BOUND: f64 = 0.8;
+
 const SLOW_STEPS: &str = "slow-steps";
+pub const MIGRATIONS: &str = "page-migrations";
 
 type Detector = fn(&View<'_>) -> Option<Draft>;
 
 /// On equal savings the earlier comes first.
-const CATALOGUE: [(&str, Detector); 13] = [
+const CATALOGUE: [(&str, Detector); 17] = [
     (SLOW_STEPS, slow_steps::slow_steps),
     ("launch-bound", launches::launch_bound),
     ("cpu-bound", launches::cpu_bound),
@@ -48,6 +53,10 @@ const CATALOGUE: [(&str, Detector); 13] = [
     ("pageable-copies", copies::pageable),
     ("tiny-copies", copies::tiny),
     ("exposed-copies", copies::exposed),
+    ("device-copies", copies::on_device),
+    (MIGRATIONS, copies::migrations),
+    ("stream-waits", queues::stream_waits),
+    ("launch-gaps", queues::launch_gaps),
     ("exposed-communication", ranks::exposed_communication),
     ("fusible-chain", fusion::fusible_chains),
     ("small-grid", kernels::small_grids),
@@ -131,7 +140,22 @@ impl<'a> View<'a> {
 
     /// A gap's part in the window.
     fn clipped(&self, gap: &Gap) -> (i64, i64) {
-        (gap.start.max(self.window.0), self.idle.op(gap).start.min(self.window.1))
+        (gap.start.max(self.window.0), gap.end.min(self.window.1))
+    }
+
+    fn is_compute_bound(&self) -> bool {
+        self.steady.computing() as f64 >= COMPUTE_BOUND * self.steady.recorded() as f64
+    }
+
+    /// The share of the kernels and copies that run as nodes of graphs.
+    fn share_in_graphs(&self) -> f64 {
+        let count = |only_graphs: bool| {
+            self.shapes()
+                .filter(|(shape, _)| shape.in_graph || !only_graphs)
+                .map(|it| it.1.count)
+                .sum::<u64>()
+        };
+        count(true) as f64 / count(false).max(1) as f64
     }
 
     /// The work that starts in the window, each with the gap that it ends if that is short and is the
@@ -143,7 +167,7 @@ impl<'a> View<'a> {
         (first..last).map(move |place| {
             while gaps.next_if(|gap| (gap.next as usize) < place).is_some() {}
             let gap = gaps.next_if(|gap| gap.next as usize == place);
-            let length = gap.map_or(0, |gap| self.idle.length(gap));
+            let length = gap.map_or(0, Gap::length);
             (&self.ops[place], gap, if length <= LAUNCH_GAP_NS { length } else { 0 })
         })
     }
@@ -180,8 +204,11 @@ impl<'a> View<'a> {
 
     /// Such as `` (12 a step)``, or nothing.
     fn per_step(&self, count: u64) -> String {
-        let rate =
-            self.steps.map(|steps| count as f64 / steps.steady().len() as f64).filter(|&rate| rate >= 0.9);
+        let rate = self
+            .steps
+            .filter(|steps| steps.steady().len() > 1)
+            .map(|steps| count as f64 / steps.steady().len() as f64)
+            .filter(|&rate| rate >= 0.9);
         rate.map(|rate| format!(" ({} a step)", with_commas(rate.round()))).unwrap_or_default()
     }
 

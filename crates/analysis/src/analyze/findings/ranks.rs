@@ -42,15 +42,40 @@ pub fn exposed_communication(view: &View<'_>) -> Option<Draft> {
         let launches = counted(count, "launch", "launches");
         evidence.push(format!("{function}: {} exposed in {launches}{}.", sum.shown(), view.per_step(count)));
     }
+    let advice = if shares_the_compute_stream(view) {
+        evidence.push("It runs on the same stream as the compute kernels, so nothing can overlap it.".into());
+        "Move it to a stream of its own and run independent work meanwhile, for example the next micro-batch, or send \
+         less. A collective's time includes waiting for the last rank to join, so compare the ranks too."
+    } else {
+        "Start each collective earlier and wait for it later (`async_op=True`, DDP's `bucket_cap_mb`, FSDP's \
+         prefetching), or send less. A collective's time includes waiting for the last rank to join, so compare the ranks too."
+    };
     Some(Draft {
         title: "Communication is not hidden behind compute".into(),
         saving: exposed as f64,
         evidence,
-        advice: "Start each collective earlier, on its own stream, and wait for it later (`async_op=True`, DDP's \
-                 `bucket_cap_mb`, FSDP's prefetching), or send less. A collective's time includes waiting for the \
-                 last rank to join, so compare the ranks too.",
+        advice,
         place: kernels.total().place,
     })
+}
+
+/// Whether most communication is on the stream that computes most.
+fn shares_the_compute_stream(view: &View<'_>) -> bool {
+    let (mut compute, mut communication) = (Ledger::default(), Ledger::default());
+    let mut by_lane = vec![[0.0; 2]; view.scene.lanes.values.len()];
+    for (op, ..) in view.work() {
+        match view.scene.shape(op).kind {
+            Kind::Kernel(_) => by_lane[op.lane as usize][0] += op.duration() as f64,
+            Kind::Communication => by_lane[op.lane as usize][1] += op.duration() as f64,
+            _ => {}
+        }
+    }
+    for (lane, [computing, communicating]) in view.scene.lanes.values.iter().zip(by_lane) {
+        compute.add((lane.process, lane.stream), computing, view.window);
+        communication.add((lane.process, lane.stream), communicating, view.window);
+    }
+    let main = compute.ranked().first().filter(|(_, sum)| sum.time > 0.0).map(|&(stream, _)| stream);
+    main.is_some_and(|main| communication.0[&main].time > communication.total().time / 2.0)
 }
 
 /// A collective ends at about the same moment on every rank, so the rank on which it is shortest came
@@ -97,7 +122,7 @@ pub fn straggler(gpus: &[Gpu], collectives: &[Vec<Collective>]) -> Option<Findin
         [("computed", &computing[..]), ("was idle", &[Activity::Idle]), ("copied", &[Activity::Copies])]
             .map(|(verb, activities)| (verb, time_in(&gpus[late], activities), usual(activities)));
     let (verb, own, usual_time) = excess.into_iter().max_by(|a, b| (a.1 - a.2).total_cmp(&(b.1 - b.2)))?;
-    if own - usual_time >= time / 4.0 {
+    if own - usual_time >= time / 2.0 {
         evidence.push(format!(
             "It {verb} for {}, against {} elsewhere.",
             duration(own),

@@ -12,7 +12,7 @@ pub fn slow_steps(view: &View<'_>) -> Option<Draft> {
     let steps = view.steps?;
     let usual = steps.typical.median;
     let slow = || steps.steady().iter().enumerate().filter(|(_, step)| steps.is_slow(step));
-    let (place, worst) = slow().max_by_key(|(place, step)| (step.duration(), std::cmp::Reverse(*place)))?;
+    let (_, worst) = slow().max_by_key(|(place, step)| (step.duration(), std::cmp::Reverse(*place)))?;
     let (count, saving) = (slow().count(), slow().map(|(_, step)| step.duration() as f64 - usual).sum());
     if (worst.duration() as f64) < FAR_SLOWER * usual && saving < MIN_SHARE * view.steady.recorded() as f64 {
         return None;
@@ -23,7 +23,7 @@ pub fn slow_steps(view: &View<'_>) -> Option<Draft> {
         with_commas(steps.steady().len()),
         super::super::quoted(&steps.range),
         duration(usual),
-        with_commas(steps.warm_up + place + 1),
+        worst.number,
         duration(worst.duration() as f64),
     )];
     let places: Vec<usize> = slow().map(|(place, _)| place).collect();
@@ -70,6 +70,11 @@ fn what_grew(view: &View<'_>, worst: &Step, extra: f64) -> Option<String> {
             kernels.add(view.scene.shape(op).name, weight * op.duration() as f64, (op.start, op.end));
         }
     }
-    let (name, sum) = kernels.ranked().into_iter().next().filter(|(_, sum)| sum.time > 0.0)?;
-    Some(format!("In it {} ran {} longer than usual.", view.kernel(name), sum.shown()))
+    let ((name, most), all) = (*kernels.ranked().first()?, kernels.total());
+    if most.time >= extra / 2.0 {
+        return Some(format!("In it {} ran {} longer than usual.", view.kernel(name), most.shown()));
+    }
+    (all.time >= extra / 2.0).then(|| {
+        format!("In it the kernels ran {} longer than usual, and no one of them stands out.", all.shown())
+    })
 }

@@ -5,13 +5,16 @@ use foldhash::HashMap;
 use super::super::cpu::{Cpu, Hold, Stall};
 use super::super::names::Name;
 use super::super::steps::median;
+use super::super::work::Kind;
 use super::{Draft, Ledger, Site, Sum, View};
-use crate::text::counted;
+use crate::text::{bytes, counted};
 
 /// A call that should return at once is slow from here on.
 pub const SLOW_NS: i64 = 1_000_000;
 /// An allocation this many times slower than its like is doing something else, such as starting a library.
 const ONE_OFF_FACTOR: f64 = 20.0;
+/// A synchronisation this soon after a copy's launch belongs to it.
+const AFTER_COPY_NS: i64 = 200_000;
 
 /// Visits the stalls in the window of each thread that launches work on this GPU.
 fn each_thread(view: &View<'_>, mut visit: impl FnMut(&Cpu, usize, &[Stall])) {
@@ -30,26 +33,27 @@ fn each_thread(view: &View<'_>, mut visit: impl FnMut(&Cpu, usize, &[Stall])) {
     }
 }
 
+/// Work that was already queued is late for a reason of its own, so that idle time does not count.
 fn idle_during(view: &View<'_>, from: i64, to: i64) -> i64 {
-    view.idle.between(from.max(view.window.0), to.min(view.window.1))
+    view.idle.starved_between(from.max(view.window.0), to.min(view.window.1))
 }
 
 /// A test of whether a stall is slow for a reason of its own, and not the loop's usual cost.
 fn one_offs(view: &View<'_>, stalls: &[Stall]) -> impl Fn(&Stall) -> bool + use<> {
-    let mut times: HashMap<Name, Vec<f64>> = HashMap::default();
-    for stall in stalls.iter().filter(|stall| stall.hold == Hold::Allocation) {
-        times.entry(stall.call).or_default().push((stall.end - stall.start) as f64);
+    let mut times: HashMap<(Name, Hold), Vec<f64>> = HashMap::default();
+    for stall in stalls.iter().filter(|stall| stall.hold != Hold::Slow) {
+        times.entry((stall.call, stall.hold)).or_default().push((stall.end - stall.start) as f64);
     }
-    let limit = |times: Vec<f64>| match view.steps {
+    let limit = |hold: Hold, times: Vec<f64>| match view.steps {
         _ if !view.repeats(times.len() as u64) => 0.0,
-        Some(_) => f64::INFINITY,
-        None => ONE_OFF_FACTOR * median(times),
+        None if hold == Hold::Allocation => ONE_OFF_FACTOR * median(times),
+        _ => f64::INFINITY,
     };
-    let limits: HashMap<Name, f64> = times.into_iter().map(|(call, times)| (call, limit(times))).collect();
+    let limits: HashMap<_, f64> = times.into_iter().map(|(key, times)| (key, limit(key.1, times))).collect();
     move |stall| {
         let length = stall.end - stall.start;
-        let is_unusual = || limits.get(&stall.call).is_some_and(|&limit| length as f64 > limit);
-        length >= SLOW_NS && (stall.hold == Hold::Slow || stall.hold == Hold::Allocation && is_unusual())
+        let is_unusual = || limits.get(&(stall.call, stall.hold)).is_some_and(|&limit| length as f64 > limit);
+        length >= SLOW_NS && (stall.hold == Hold::Slow || is_unusual())
     }
 }
 
@@ -98,7 +102,9 @@ fn in_loop(view: &View<'_>, hold: Hold) -> Option<(Sum, Vec<String>)> {
                 savings.add(key, during as f64, (stall.start, stall.end));
                 lost = lost.filter(|&(lead, _)| lead > 2 * own).or(Some((own, key)));
             }
-            if let Some((lead, key)) = &mut lost {
+            if let Some((lead, key)) = &mut lost
+                && *lead > 0
+            {
                 let covered = idle_during(view, stall.end, next).min(*lead);
                 savings.add(*key, covered as f64, (stall.start, stall.end + covered));
                 *lead -= covered;
@@ -110,16 +116,24 @@ fn in_loop(view: &View<'_>, hold: Hold) -> Option<(Sum, Vec<String>)> {
     savings.0.retain(|(call, _), _| view.repeats(counts[call]));
     let line = |&(key, saving): &((Name, Site), Sum)| {
         format!(
-            "{}{}, {}{}: the CPU was held for {}, and the GPU idled {} during and after.",
+            "{}{}, {}{}: the CPU was held for {}, and the GPU idled {} during and after.{}",
             view.name(key.0),
             view.site(key.1),
             counted(held.0[&key].count, "time", "times"),
             view.per_step(held.0[&key].count),
             held.0[&key].shown(),
             saving.shown(),
+            awaited_copy(view, held.0[&key].place.0).filter(|_| hold == Hold::Sync).unwrap_or_default(),
         )
     };
     Some((savings.total(), savings.top().iter().map(line).collect())).filter(|_| !savings.0.is_empty())
+}
+
+/// The copy that a call which began at this time made, or that was launched just before it.
+fn awaited_copy(view: &View<'_>, called: i64) -> Option<String> {
+    let near = view.ops.iter().filter(|op| (called - AFTER_COPY_NS..=called).contains(&op.called));
+    let Kind::Copy(copy) = view.scene.shape(near.max_by_key(|op| op.called)?).kind else { return None };
+    Some(format!(" The longest waits for a {} copy of {}.", copy.direction.label(), bytes(copy.bytes as f64)))
 }
 
 pub fn sync_in_loop(view: &View<'_>) -> Option<Draft> {

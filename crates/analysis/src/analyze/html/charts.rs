@@ -105,23 +105,24 @@ impl Page<'_> {
         places.truncate(MAX_STEP_CHARTS);
         places.sort_unstable();
         let gpus = places.iter().map(|&place| &self.analysis.gpus[place]);
-        let charts = gpus.filter_map(|gpu| Some((gpu, gpu.steps.as_ref()?)));
+        let charts = gpus.filter_map(|gpu| Some((&*gpu.label, gpu.steps.as_ref()?)));
+        let charts = charts.chain(self.analysis.cpu_steps().map(|steps| ("CPU", steps)));
         // Warm-up can take a thousand times longer, and is cut off rather than flatten the rest.
-        let height = |(_, steps): (&Gpu, &StepTimes)| {
+        let height = |(_, steps): (&str, &StepTimes)| {
             let longest =
                 |steps: &[StepTime]| steps.iter().map(|step| step.duration).max().unwrap_or(0) as f64;
             longest(&steps.all).min(2.0 * longest(steps.steady()))
         };
         let top = 1.05 * charts.clone().map(height).fold(1.0, f64::max);
-        for (gpu, steps) in charts {
+        for (whose, steps) in charts.clone() {
             write!(out, "<figure>")?;
             if self.analysis.gpus.len() > 1 {
-                write!(out, "<figcaption>{}</figcaption>", label(&gpu.label))?;
+                write!(out, "<figcaption>{}</figcaption>", label(whose))?;
             }
             step_bars(steps, top, out)?;
             writeln!(out, "</figure>")?;
         }
-        let any = |has: fn(&StepTimes) -> bool| self.gpus().filter_map(|gpu| gpu.steps.as_ref()).any(has);
+        let any = |has: fn(&StepTimes) -> bool| charts.clone().any(|(_, steps)| has(steps));
         let keys = [
             ("a0", "GPU busy", true),
             ("a4", "GPU idle", true),
@@ -138,7 +139,7 @@ impl Page<'_> {
 
 /// Stacked areas, the tallest first so that the others cover it.
 fn utilisation(gpu: &Gpu, left: f64, width: f64, out: &mut Formatter<'_>) -> fmt::Result {
-    let slices = gpu.whole.parts.total() as f64 / gpu.slice_ns as f64;
+    let slices = (gpu.span.1 - gpu.span.0) as f64 / gpu.slice_ns as f64;
     write!(
         out,
         "<svg style=\"left:{left:.2}%;width:{width:.2}%\" viewBox=\"0 0 {slices:.2} 100\" preserveAspectRatio=\"none\" \
@@ -182,13 +183,14 @@ fn step_bars(steps: &StepTimes, top: f64, out: &mut Formatter<'_>) -> fmt::Resul
             out,
             "<div class=\"{class}\" style=\"height:{:.1}%\" title=\"Step {}: {}, GPU busy {}\"><i style=\"height:{:.1}%\"></i></div>",
             100.0 * time.min(top) / top,
-            with_commas(place + 1),
+            step.number,
             duration(time),
             duration(busy),
             100.0 * busy / time.max(1.0),
         )?;
     }
+    let [first, last] = [0, steps.all.len() - 1].map(|place| steps.all[place].number);
     let bars =
         if each > 1 { format!("; a bar is the longest of {}", with_commas(each)) } else { String::new() };
-    write!(out, "</div><p class=\"hint\">Steps 1 to {}{bars}</p>", with_commas(steps.all.len()))
+    write!(out, "</div><p class=\"hint\">Steps {first} to {last}{bars}</p>")
 }

@@ -7,7 +7,7 @@ mod tables;
 
 use std::fmt::{self, Display, Formatter, Write};
 
-use super::model::{Activity, Analysis, Cause, Gpu, Scope};
+use super::model::{Activity, Analysis, Cause, CpuRun, Gpu, Scope};
 use crate::text::{self, counted, duration, percent};
 
 /// With more GPUs, the page draws those that compute least and most, and those with a finding's figures.
@@ -98,6 +98,10 @@ impl Display for Page<'_> {
             }
             self.steps(out)?;
         }
+        if let Some(cpu) = &analysis.cpu {
+            cpu_breakdown(cpu, out)?;
+            self.steps(out)?;
+        }
         analysis.rooflines.iter().take(4).try_for_each(|it| roofline::section(it, out))?;
         tables::kernels(analysis, out)?;
         tables::ranges(analysis, out)?;
@@ -109,6 +113,23 @@ impl Display for Page<'_> {
             include_str!("page.js"),
         )
     }
+}
+
+fn cpu_breakdown(cpu: &CpuRun, out: &mut Formatter<'_>) -> fmt::Result {
+    write!(out, "<section class=\"breakdown\"><h2>Where the time went</h2><div class=\"bars\">")?;
+    for (range, time) in cpu.by_range.iter().take(2 * IDLE_RANGES) {
+        let share = *time as f64 / cpu.recorded().max(1) as f64;
+        bar(range.as_deref().unwrap_or("Outside any range"), *time as f64, share, share, out)?;
+    }
+    writeln!(out, "</div></section>")
+}
+
+fn bar(name: &str, time: f64, length: f64, share: f64, out: &mut Formatter<'_>) -> fmt::Result {
+    let (name, width, time, share) = (label(name), 100.0 * length, duration(time), percent(share));
+    write!(
+        out,
+        "<span title=\"{name}\">{name}</span><div><i style=\"width:{width:.1}%\"></i></div><b>{time}</b><em>{share}</em>"
+    )
 }
 
 impl Page<'_> {
@@ -236,13 +257,7 @@ impl Page<'_> {
         }
         write!(out, "<div><h3>{title}</h3><div class=\"bars\">")?;
         for (name, time) in bars {
-            let (name, width, share) = (label(name), 100.0 * time / idle, percent(time / span));
-            let bar = format!("<div><i style=\"width:{width:.1}%\"></i></div>");
-            write!(
-                out,
-                "<span title=\"{name}\">{name}</span>{bar}<b>{}</b><em>{share}</em>",
-                duration(time)
-            )?;
+            bar(name, time, time / idle, time / span, out)?;
         }
         write!(out, "</div></div>")
     }
@@ -255,12 +270,14 @@ impl Page<'_> {
             analysis.findings_in_words()
         )?;
         for (finding, number) in analysis.findings.iter().zip(1..) {
-            let (title, saving, share) =
-                (Prose(&finding.title), duration(finding.saving), percent(finding.share));
+            let (title, share) = (Prose(&finding.title), percent(finding.share));
+            let (saving, each) =
+                analysis.saving_per_step(finding).map_or((finding.saving, ""), |it| (it, " a step"));
+            let saving = duration(saving);
             write!(
                 out,
                 "<article id=\"finding-{number}\"><h3><span class=\"pin\">{number}</span><span>{title}</span>\
-                 <span class=\"saving\">up to <b>{saving}</b> · {share}</span></h3><dl><dt>Found</dt><dd><ul>"
+                 <span class=\"saving\">up to <b>{saving}</b>{each} · {share}</span></h3><dl><dt>Found</dt><dd><ul>"
             )?;
             finding.evidence.iter().try_for_each(|line| write!(out, "<li>{}</li>", Prose(line)))?;
             let gpus = analysis.gpus_in_words(finding).map(|gpus| format!(" on {gpus}")).unwrap_or_default();

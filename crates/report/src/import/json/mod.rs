@@ -1,7 +1,10 @@
 //! A streaming reader of JSON as profilers write it.
 //!
 //! `serde_json` will not do: timestamps need all their digits, and real traces hold `NaN`, `inf`,
-//! stray commas, missing values, raw control characters and backslashes that escape nothing.
+//! stray commas, missing values, raw control characters, backslashes that escape nothing and quotes
+//! that nothing escapes.
+
+mod quotes;
 
 use std::io::{ErrorKind, Read};
 use std::path::Path;
@@ -104,6 +107,40 @@ impl<'a> Reader<'a> {
         }
     }
 
+    /// As [`Self::scalar`] or, with no `text`, [`Self::skip`], for an object's member whose string may hold
+    /// bare quotes. `next_keys` are those that can follow it; with none, any can.
+    #[inline]
+    pub fn loose_value(&mut self, mut text: Option<&mut Vec<u8>>, next_keys: &[&str]) -> Result<()> {
+        if self.peek()? != b'"' {
+            return match text {
+                Some(text) => self.scalar(text),
+                None => self.skip(),
+            };
+        }
+        text.iter_mut().for_each(|text| text.clear());
+        self.string(text.as_deref_mut())?;
+        match &self.buffer[self.place..self.filled] {
+            [b',', b'"', ..] | [b',', b' ', b'"', ..] => Ok(()),
+            _ => self.read_past_bare_quotes(text, next_keys),
+        }
+    }
+
+    fn read_past_bare_quotes(&mut self, mut text: Option<&mut Vec<u8>>, next_keys: &[&str]) -> Result<()> {
+        let mut keys: &[&str] = &[];
+        while !quotes::ends_a_member(self.ahead(quotes::LOOKAHEAD)?, keys) {
+            keys = next_keys;
+            text.iter_mut().for_each(|text| text.push(b'"'));
+            self.rest_of_string(text.as_deref_mut())?;
+        }
+        Ok(())
+    }
+
+    /// The next bytes, which are fewer than `count` only at the end of the file.
+    fn ahead(&mut self, count: usize) -> Result<&[u8]> {
+        while self.filled - self.place < count && self.refill()? {}
+        Ok(&self.buffer[self.place..self.filled.min(self.place + count)])
+    }
+
     pub fn skip(&mut self) -> Result<()> {
         match self.peek()? {
             b'"' => self.string(None),
@@ -138,8 +175,13 @@ impl<'a> Reader<'a> {
     }
 
     #[inline]
-    fn string(&mut self, mut text: Option<&mut Vec<u8>>) -> Result<()> {
+    fn string(&mut self, text: Option<&mut Vec<u8>>) -> Result<()> {
         self.place += 1;
+        self.rest_of_string(text)
+    }
+
+    #[inline]
+    fn rest_of_string(&mut self, mut text: Option<&mut Vec<u8>>) -> Result<()> {
         let mut units = Vec::new();
         loop {
             let before = self.bytes + self.place;
@@ -225,15 +267,18 @@ impl<'a> Reader<'a> {
         Err(Error::damaged(self.path, format!("its JSON is truncated: it ends {}", self.position())))
     }
 
+    /// Keeps what has not been taken yet, and says whether there was more.
     fn refill(&mut self) -> Result<bool> {
-        (self.lines, self.bytes) = (self.line() - 1, self.bytes + self.filled);
-        (self.place, self.filled) = (0, 0);
+        (self.lines, self.bytes) = (self.line() - 1, self.bytes + self.place);
+        self.buffer.copy_within(self.place..self.filled, 0);
+        (self.place, self.filled) = (0, self.filled - self.place);
         loop {
-            match self.source.read(&mut self.buffer) {
+            match self.source.read(&mut self.buffer[self.filled..]) {
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
                 outcome => {
-                    self.filled = outcome.map_err(|error| input::failure(self.path, error))?;
-                    return Ok(self.filled > 0);
+                    let count = outcome.map_err(|error| input::failure(self.path, error))?;
+                    self.filled += count;
+                    return Ok(count > 0);
                 }
             }
         }

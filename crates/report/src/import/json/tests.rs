@@ -29,6 +29,29 @@ fn what_profilers_get_wrong_is_read() {
 }
 
 #[test]
+fn a_name_keeps_the_quotes_that_were_not_escaped() {
+    let names = [
+        r#"{"mode": "fast"}(7): build"#,
+        r#"{"a": "b", "c": {"d": "e"}}, x"#,
+        r#"say "hi""#,
+        r#"""#,
+        "plain",
+    ];
+    for (name, step) in names.into_iter().flat_map(|name| [(name, 1), (name, 999)]) {
+        let json = format!(r#"{{"name":"{name}", "pid": 1}}"#);
+        let mut reader = Reader::new(Path::new("t"), Box::new(Trickle(json.as_bytes(), step)));
+        let (mut found, mut text) = (Vec::new(), Vec::new());
+        let visit = |reader: &mut Reader<'_>, _: &[u8]| {
+            reader
+                .loose_value(Some(&mut text), &["pid"])
+                .map(|()| found.push(String::from_utf8_lossy(&text).into_owned()))
+        };
+        reader.object(visit).unwrap();
+        assert_eq!(found, [name, "1"]);
+    }
+}
+
+#[test]
 fn an_error_gives_the_line() {
     let error = scalars(b"[1,\n2\n3]", 2).unwrap_err().to_string();
     assert!(error.ends_with("at line 3, byte 6: expected a comma or `]`, found `3`"), "{error}");

@@ -65,7 +65,7 @@ impl<'a> Database<'a> {
     pub fn open(path: &'a Path, large_tables: &[&str], advance: Advance<'a>) -> Result<Self> {
         let real = fs::canonicalize(path).ok().filter(|real| real.is_file());
         let reason = "it is a database, which cannot be read from a pipe";
-        let real = real.ok_or_else(|| Error::NotAReport { path: path.to_owned(), reason })?;
+        let real = real.ok_or_else(|| Error::NotAReport { path: path.to_owned(), reason: reason.into() })?;
         check_whole(path, &real)?;
         // Immutable, so that SQLite takes no lock and makes no file beside it.
         let escaped: String =
@@ -235,7 +235,7 @@ fn check_whole(path: &Path, real: &Path) -> Result<()> {
     if fs::metadata(log).is_ok_and(|meta| meta.len() > 0) {
         let reason = "part of the database is still in its -wal file. Close the program that has it open, \
             or run `sqlite3 FILE 'pragma wal_checkpoint(truncate)'`";
-        return Err(Error::NotAReport { path: path.to_owned(), reason });
+        return Err(Error::NotAReport { path: path.to_owned(), reason: reason.into() });
     }
     Ok(())
 }

@@ -11,7 +11,7 @@ use std::path::Path;
 use self::database::{Database, Value};
 use super::Advance;
 use super::sorter::Owner;
-use super::store::{Found, Store, Times};
+use super::store::{Found, Refusal, Store, Times};
 use crate::Result;
 
 const KERNELS: &str = "CUPTI_ACTIVITY_KIND_KERNEL";
@@ -24,6 +24,8 @@ const NVTX: &str = "NVTX_EVENTS";
 const LARGE_TABLES: [&str; 7] = [KERNELS, MEMCPYS, MEMSETS, CALLS, CALLS, SYNCS, NVTX];
 const OTHER_SIGNS: [&str; 4] =
     ["StringIds", "META_DATA_EXPORT", "EXPORT_META_DATA", "TARGET_INFO_SESSION_START_TIME"];
+const GRAPHICS: [(&str, &str); 3] =
+    [("VULKAN_WORKLOAD", "Vulkan"), ("OPENGL_WORKLOAD", "OpenGL"), ("DX12_WORKLOAD", "Direct3D")];
 /// A global id is a machine, a pid and a tid, the last two of this many bits.
 const ID_BITS: u32 = 24;
 const ID_MASK: i64 = (1 << ID_BITS) - 1;
@@ -46,10 +48,19 @@ struct Seen {
 pub fn read(path: &Path, store: &mut Store<'_>, advance: Advance<'_>) -> Result<Found> {
     let database = Database::open(path, &LARGE_TABLES, advance)?;
     if database.has("StringTable") {
-        return Ok(Err("it is a database of nvprof's, not an Nsight Systems export"));
+        return Ok(Err(Refusal::GpuWork(
+            "it is a database of nvprof's, not an Nsight Systems export".into(),
+        )));
     }
     if !LARGE_TABLES.iter().chain(&OTHER_SIGNS).any(|table| database.has(table)) {
-        return Ok(Err("it is an SQLite database, but has none of the tables of an Nsight Systems export"));
+        return Ok(Err(Refusal::NoTrace(
+            "it is an SQLite database, but has none of the tables of an Nsight Systems export".into(),
+        )));
+    }
+    if let Some((_, api)) = GRAPHICS.iter().find(|(table, _)| database.has(table))
+        && ![KERNELS, MEMCPYS, MEMSETS].iter().any(|table| database.has(table))
+    {
+        return Ok(Err(Refusal::GpuWork(format!("its GPU work is {api}'s, and only CUDA's can be read"))));
     }
     let mut import = Import { database: &database, store, processes: BTreeMap::new() };
     import.cuda()?;

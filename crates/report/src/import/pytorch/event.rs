@@ -44,6 +44,9 @@ const CATEGORIES: &[(&str, Kind)] = &[
     ("memset", Kind::Memset),
 ];
 
+/// The keys that can follow an event's name.
+const KEYS: [&str; 8] = ["pid", "tid", "ts", "dur", "ph", "cat", "args", "id"];
+
 /// In the order of [`Direction`]'s codes, from 1.
 const DIRECTIONS: [&str; 10] =
     ["HtoD", "DtoH", "HtoA", "AtoH", "AtoA", "AtoD", "DtoA", "DtoD", "HtoH", "PtoP"];
@@ -89,7 +92,7 @@ macro_rules! fields {
             fn take(&mut self, reader: &mut Reader<'_>, key: &[u8]) -> Result<()> {
                 match key {
                     $($keys => reader.scalar(&mut self.$field.0),)*
-                    _ => reader.skip(),
+                    _ => reader.loose_value(None, &[]),
                 }
             }
         }
@@ -112,7 +115,7 @@ fields!(Args {
     device: b"device" | b"inDevice",
     context: b"context" | b"inContext",
     stream: b"stream",
-    correlation: b"correlation" | b"outer correlation",
+    correlation: b"correlation" | b"outer correlation" | b"correlation_id",
     registers: b"registers per thread",
     shared_bytes: b"shared memory",
     bytes: b"bytes",
@@ -121,6 +124,10 @@ fields!(Args {
     graph: b"graph id",
     graph_node: b"graph node id",
     awaited_event: b"wait_on_cuda_event_id",
+    // JAX's, each with pairs such as `regs:16`.
+    kernel_details: b"kernel_details",
+    copy_details: b"memcpy_details",
+    memset_details: b"memset_details",
     // PyTorch does not write these. `warplight export` does, and "outer correlation" too.
     domain: b"nvtx domain",
     style: b"nvtx style",
@@ -151,6 +158,7 @@ impl Event {
                 b"block" => dimensions(reader, &mut self.block, &mut self.scratch),
                 _ => self.args.take(reader, key),
             }),
+            b"name" => reader.loose_value(Some(&mut self.head.name.0), &KEYS),
             _ => self.head.take(reader, key),
         })
     }

@@ -1,12 +1,14 @@
-//! PyTorch's traces: Chrome trace JSON, as its Kineto library has written it since 2021.
+//! Chrome trace JSON, as PyTorch's Kineto library has written it since 2021, and as JAX does.
 
 mod event;
+mod foreign;
 mod owners;
 mod rows;
+mod xla;
 
 use self::event::{Event, fields};
 use super::json::Reader;
-use super::store::{Found, Store, Trace};
+use super::store::{Found, Refusal, Store, Trace};
 use crate::{Cuda, Device, Process, Result};
 
 /// More devices than this in a list are not real.
@@ -46,7 +48,7 @@ pub fn read(mut reader: Reader<'_>, store: &mut Store<'_>) -> Result<Found> {
         reader.array(|reader| {
             event.read(reader)?;
             (empty, phased) = (false, phased || !event.head.phase.0.is_empty());
-            rows.take(&event)
+            rows.take(&mut event)
         })?;
         is_trace |= empty || phased;
         Ok(())
@@ -67,7 +69,11 @@ pub fn read(mut reader: Reader<'_>, store: &mut Store<'_>) -> Result<Found> {
         })?;
     }
     if !is_trace {
-        return Ok(Err("it is JSON, but has no list of trace events (`traceEvents`)"));
+        return Ok(Err(Refusal::NoTrace(
+            "it is JSON, but has no list of trace events (`traceEvents`)".into(),
+        )));
+    } else if let Some(refusal) = rows.foreign.refusal() {
+        return Ok(Err(refusal));
     }
     reader.finish()?;
     let cuda = Cuda {

@@ -3,7 +3,9 @@
 use foldhash::HashMap;
 
 use super::event::{Event, Kind};
+use super::foreign::Foreign;
 use super::owners::Owners;
+use super::xla::Xla;
 use crate::import::store::Store;
 use crate::labels::{MEMSET, Style};
 use crate::tables::{ApiCall, Graph, Kernel, Mark, Memcpy, Memset, Overhead, Range, Synchronization};
@@ -13,6 +15,8 @@ use warplight_core::names;
 pub struct Rows<'a, 'b> {
     store: &'a mut Store<'b>,
     pub owners: Owners,
+    pub foreign: Foreign,
+    xla: Xla,
     pub began_at_origin: bool,
     /// Nesting goes by domain, so each must keep one text.
     domains: HashMap<Box<[u8]>, Text>,
@@ -20,12 +24,21 @@ pub struct Rows<'a, 'b> {
 
 impl<'a, 'b> Rows<'a, 'b> {
     pub fn new(store: &'a mut Store<'b>) -> Self {
-        Self { store, owners: Owners::default(), began_at_origin: false, domains: HashMap::default() }
+        let (owners, foreign, xla, domains) = Default::default();
+        Self { store, owners, foreign, xla, began_at_origin: false, domains }
     }
 
-    pub fn take(&mut self, event: &Event) -> Result<()> {
-        match (&event.head.phase.0[..], event.kind()) {
-            (b"M", _) => self.owners.take_metadata(event),
+    pub fn take(&mut self, event: &mut Event) -> Result<()> {
+        if event.head.category.0.is_empty() && event.head.phase.0 == b"X" {
+            self.xla.translate(event);
+        }
+        let kind = event.kind();
+        self.foreign.look(event, kind);
+        match (&event.head.phase.0[..], kind) {
+            (b"M", _) => {
+                self.owners.take_metadata(event);
+                self.xla.take_metadata(event);
+            }
             (b"X", Some(kind)) => self.complete(event, kind)?,
             (b"i" | b"I", Some(Kind::Range(domain))) => {
                 let (owner, thread) = self.owners.on_cpu(event, false);
@@ -66,7 +79,11 @@ impl<'a, 'b> Rows<'a, 'b> {
             }
             Kind::Overhead => {
                 let name = self.store.text(name)?;
-                self.store.push(self.owners.on_gpu(None), times, Overhead { name, ..Overhead::default() })
+                self.store.push(
+                    self.owners.on_gpu(event, None),
+                    times,
+                    Overhead { name, ..Overhead::default() },
+                )
             }
             Kind::Kernel | Kind::Memcpy | Kind::Memset | Kind::Graph | Kind::Sync => self.on_gpu(event, kind),
             Kind::Origin => {
@@ -84,7 +101,7 @@ impl<'a, 'b> Rows<'a, 'b> {
         let known_stream =
             args.stream.last_number().or_else(|| head.tid.last_number()).filter(|&id| id != u32::MAX);
         let (stream, context) = (known_stream.unwrap_or(0), args.context.id().unwrap_or(0));
-        let (owner, times) = (self.owners.on_gpu(Some((device, stream))), event.times());
+        let (owner, times) = (self.owners.on_gpu(event, Some((device, stream))), event.times());
         let (correlation, bytes) = (correlation(event), args.bytes.number().unwrap_or(0));
         let graph = args.graph.id().filter(|&graph| graph != 0);
         let graph_node = args.graph_node.number().filter(|&node| node > 0).map(i64::cast_unsigned);
