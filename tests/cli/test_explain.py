@@ -8,7 +8,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import LOGS, ROOT, WARPLIGHT, warplight
+from harness import LOGS, ROOT, TOOLS, WARPLIGHT, warplight
 
 DENIED = "==ERROR== ERR_NVGPUCTRPERM - The user does not have permission to access counters\n"
 EMPTY = "SKIPPED: run.sqlite does not contain CUDA kernel data.\n"
@@ -31,6 +31,17 @@ NO_KERNELS = """==WARNING== No kernels were profiled.
 NO_SAMPLING = "Linux perf_event_open syscall available: Fail\n"
 SMI = "| NVIDIA-SMI {0}   Driver Version: {0}   CUDA Version: {1} |\n"
 SPARK = f"GPU 0: NVIDIA GB10\nNVIDIA Nsight Systems version 2024.2.3.38\n{NO_SAMPLING}{EMPTY}"
+WRONG_THREAD = "ERROR: External init callback must run in same thread as registerClient (7 != 9)\n"
+NOT_RUNNING = "RuntimeError: Can't disable Kineto profiler when it's not running"
+NO_CUDA = "profiler.py:9: UserWarning: CUDA is not available, disabling CUDA profiling\n"
+NO_REPORT = "Generated:\n    No reports were generated\n"
+WATCHES = "Error setting watches. Result: "
+NOT_ROOT = "FATA[0000] Error watching fields: Host engine is running as non-root"
+DCGM_BLOCKED = WATCHES + "The third-party Profiling module returned an unrecoverable error"
+BAD_JSON = "Failure parsing JSON: unable to parse string"
+BUFFER_LIMIT = (
+    "CuptiActivityApi.cpp:9] Exceeded max GPU buffer count (33 > 32) - terminating tracing"
+)
 
 SAMPLES = {
     "counters-admin-only": [
@@ -41,6 +52,8 @@ SAMPLES = {
         DENIED + "RunPod has no way to pass --cap-add=SYS_ADMIN",
         KINETO.format("CUPTI_ERROR_INSUFFICIENT_PRIVILEGES (35)"),
         "$ docker run --gpus all --user 1000 image ncu ./app\n" + DENIED,
+        NOT_ROOT,
+        "Warning #2: dcgm-exporter doesn't have sufficient privileges to expose profiling metrics.",
     ],
     "capability-not-effective": [
         "$ apptainer exec --nv --fakeroot a.sif ncu ./app\n" + DENIED,
@@ -70,6 +83,7 @@ SAMPLES = {
         "======== Warning: nvprof is not supported on devices with compute capability 8.0 and higher.",
         "Tesla V100-SXM2\nlibcupti.so.13\n" + KINETO.format("CUPTI_ERROR_INVALID_DEVICE (2)"),
         "==ERROR== Profiling is not supported on device 0.\n" + NO_KERNELS,
+        "cuptiActivityEnable: status=42",
     ],
     "cupti-library-not-found": [
         "W Could not load dynamic library 'libcupti.so.12'; dlerror: none\n" + IGNORED,
@@ -83,11 +97,16 @@ SAMPLES = {
         KINETO.format("CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED (39)"),
         "cuptiSubscribe: error 39: \n" + IGNORED + OLD_DRIVER + EMPTY,
         "function Subscribe(&s) failed with error CUPTI_ERROR_MAX_LIMIT_REACHED",
+        "Cannot mix global-scope and subscriber-scope activity APIs.\nCUPTI Error 14",
+        "The call to CUPTI failed.\n  error code: 39",
     ],
     "perfmon-held-by-other": [
         "==ERROR== Profiling failed because a driver resource was unavailable.\n" + UNKNOWN,
         "GPU 0: NVIDIA L40S PCI[0000:01:00.0] - Already under profiling",
         "cuptiProfilerBeginSession(&params) failed with error 26",
+        DCGM_BLOCKED,
+        WATCHES + "The operation could not be completed because the affected resource is in use",
+        "ERROR [1:2] DCGM_PROFILING_SR_WATCH_FIELDS failed with -37",
     ],
     "ncu-lock-file": [
         "==ERROR== Failed to open/create lock file /tmp/nsight-compute-lock: Permission denied"
@@ -98,12 +117,23 @@ SAMPLES = {
         "Agent launcher failed.",
         "Failed to launch daemon",
     ],
-    "no-driver": ["OSError: libcuda.so.1: cannot open shared object file: No such file"],
+    "no-driver": [
+        "OSError: libcuda.so.1: cannot open shared object file: No such file",
+        ERROR_15 + "Is CUDA available: False",
+        NO_CUDA,
+    ],
     "gpu-not-visible": [
         "failed call to cuInit: CUDA_ERROR_NO_DEVICE",
+        ERROR_15 + "Is CUDA available: False\nNvidia driver version: 570.86.10",
+        'CUDA_VISIBLE_DEVICES=""\n' + NO_CUDA,
+        "Starting dcgm-exporter\nError: Failed to initialize NVML",
+        "Cannot perform the requested operation because NVML doesn't exist on this system.",
         "$ docker run image python a.py\nRuntimeError: Found no NVIDIA driver on your system.",
     ],
-    "driver-fault": ["NVRM: Xid (PCI:0000:01:00): 79, GPU has fallen off the bus."],
+    "driver-fault": [
+        "NVRM: Xid (PCI:0000:01:00): 79, GPU has fallen off the bus.",
+        WATCHES + "GPU is lost",
+    ],
     "killed-before-flush": ["Not all CUDA events might have been collected.", "Killed\n" + EMPTY],
     "fork-without-exec": [
         "with multiprocessing.Pool(4) as pool:\n" + EMPTY,
@@ -131,6 +161,86 @@ SAMPLES = {
     "tegra-permissions": ["Jetson AGX Orin\nCUPTI_ERROR_INSUFFICIENT_PRIVILEGES"],
     "shared-gpu-mode": ["CUPTI error 33", "  MIG 1g.10gb Device 0\n" + UNKNOWN],
     "sandbox-blocks-ioctls": ["docker run --runtime=runsc --gpus all image\n" + ERROR_15],
+    "cupti-error": ["cuptiActivityEnable returned 8", "CUPTI error 21"],
+    "window-missed": [
+        "$ nsys profile -c nvtx --nvtx-capture step ./app\n" + NO_REPORT,
+        "$ nsys profile --capture-range=cudaProfilerApi ./app\n" + NO_REPORT,
+        "$ ncu --profile-from-start off ./app\n" + NO_KERNELS,
+        NO_REPORT,
+        "No Valid Trace Events (CPU/GPU) found. Outputting empty trace.",
+    ],
+    "report-unwritable": [
+        "ERROR: 1:1 output_json.cpp:9] Failed to open 'out/a.json': No such file"
+    ],
+    "torch-profiler-thread": [
+        WRONG_THREAD,
+        WRONG_THREAD + NOT_RUNNING,
+        NOT_RUNNING + " in this thread",
+    ],
+    "torch-profiler-buffer-limit": [
+        BUFFER_LIMIT,
+        "UserWarning: Device profiling activity collection was stopped early at step 4.",
+        WRONG_THREAD + "State: CollectTrace stopped by CUPTI. (Buffer size configured is 128MB)",
+    ],
+    "framework-built-without-cupti": [
+        "UserWarning: CUPTI tracing is not available, falling back to legacy CUDA profiling",
+        "AssertionError: Requested Kineto profiling but Kineto is not available,",
+        "PyTorch version: 2.6.0+cpu\n" + NO_CUDA,
+    ],
+    "profiler-already-running": [
+        "RuntimeError: Profiler is already enabled on this thread\n" + NOT_RUNNING,
+        "RuntimeError: Profiling is already in progress. Call /stop_profile first.",
+        "RuntimeError: Profile has already been started. Only one profile may be run at a time.",
+    ],
+    "profiler-not-running": [
+        NOT_RUNNING,
+        "RuntimeError: Profiling is not in progress. Call /start_profile first.",
+    ],
+    "torch-profiler-stacks": [
+        'RuntimeError: !stack.empty() INTERNAL ASSERT FAILED at "autograd/profiler_python.cpp":9',
+        WRONG_THREAD + "Warning: Python replay stack is empty during pop operation!",
+        "line 9, in _parse_kineto_results\nUnicodeDecodeError: 'utf-8' codec can't decode byte",
+    ],
+    "torch-profiler-internal-error": [
+        'RuntimeError: !r->finished_ INTERNAL ASSERT FAILED at "torch/csrc/profiler/collection.cpp"',
+        "Failed to recover relationship between all profiler and kineto events: 8 vs. 0",
+        "Segmentation fault\n#0 0x7f00 in libkineto::ConfigLoader::updateConfigThread()",
+    ],
+    "torch-profiler-results": [
+        "RuntimeError: Trace is already saved.",
+        "RuntimeError: Profiler didn't finish running",
+        "AssertionError: Profiler must be initialized before exporting chrome trace",
+    ],
+    "torch-profiler-options": [
+        "ValueError: record_shapes=True, with_stack=True required for memory profiling.",
+        "AssertionError: Invalid profiler schedule arguments. Got wait=1",
+    ],
+    "server-profiling-disabled": [
+        "Exception: Call to profile method failed: Profiling is not enabled.",
+        "RuntimeError: Profiler is not enabled.",
+        'INFO: "POST /start_profile HTTP/1.1" 404 Not Found',
+    ],
+    "server-profile-timeout": ["Stopping profiler...\nTimeoutError: no answer within 5000 ms"],
+    "trace-invalid-json": [
+        BAD_JSON,
+        "torch_tb_profiler/profiler/data.py\nUnicodeDecodeError: invalid continuation byte",
+        "SyntaxError: Bad control character in JSON at position 9\n at new TraceEventImporter",
+        "json.load(open('a.pt.trace.json'))\nJSONDecodeError: Expecting ',' delimiter: line 9",
+    ],
+    "trace-too-large": ["Oops! Your WASM trace processor ran out of memory"],
+    "dcgm-profiling-unavailable": [
+        WATCHES + "This request is serviced by a module of DCGM that is not currently loaded",
+        "Not collecting DCP metrics: Profiling is not supported for this group of GPUs or GPU",
+        "dcgmWatchFields() returned -33.",
+    ],
+    "dcgm-multi-pass": [
+        WATCHES + "The requested profiling metrics cannot be collected in a single pass"
+    ],
+    "dcgm-unreachable": ["Error: Host engine connection invalid/disconnected."],
+    "dcgm-version-mismatch": [
+        "Starting dcgm-exporter\nError getting the hierarchy: API version mismatch",
+        "OSError: libdcgm.so.4: cannot open shared object file",
+    ],
     "compose-project-name": ['invalid project name "My App": must consist only of lowercase'],
     "compose-no-services": [
         "validating /p/compose.yaml: (root) Additional property web is not allowed",
@@ -192,10 +302,80 @@ def test_the_samples_cover_every_cause_that_a_log_can_show():
         "cp: error writing '/tmp/a': No space left on device\nE: Could not open lock file /var/lib/dpkg/lock",
         "validating compose.yaml: services.web Additional property port is not allowed",
         "a.py:1: error: Incompatible types [arg-type]",
+        "INFO CuptiActivityProfiler.cpp:225] CUDA versions. CUPTI: 26; Runtime: 12080",
+        "Record counts: Out-of-range = 12, CUPTI stopped early? = 0\nMax GPU buffer size: 128MB",
+        "[W kineto_shim.cpp:372] Profiler is not initialized: skipping step() invocation",
+        "UserWarning: Profiler won't be using warmup, this can skew profiler results",
+        "PyTorch version: 2.6.0+cpu\nIs CUDA available: False",
+        "Stopping profiler...\nProfiler stopped.\nTimeoutError: the client left",
+        "$ nsys profile -c nvtx --nvtx-capture step ./app\nGenerated: a.nsys-rep",
+        "Starting dcgm-exporter\nDCGM successfully initialized!\nDCGM_FI_DEV_GPU_TEMP 33",
+        "docker: API version mismatch\nJSONDecodeError: Expecting ',' delimiter: line 1",
+        "cuptiGetVersion returned 26",
+        "cuptiActivityGetNumDroppedRecords returned 12",
+        "cuptiActivityGetNextRecord returned 12",
+        "cuptiSubscribe returned 0",
+        "CUPTI flush returned 35 records",
+        "CUPTI clock error 2.5 us",
+        "CUPTI sampling error 15%",
+        "CUPTI status 15:35:02 running",
+        "CUPTI is enabled, and the request got status 2",
+        "test_cupti.py ended with exit code 2",
+        "cupti_tracer.cc:35] cudaMalloc failed with error 2",
+        "CUPTI callback saw CUDA error 2",
+        "CUDA error 2 in cupti_sample.cu",
+        "Downloading nvidia-cuda-cupti-cu12 failed with error 35",
+        "CUPTI buffer flushed\nerror code: 39",
+        "status=42",
+        "dlopen of libcupti.so.12 gave error 2",
+        "UnicodeDecodeError: 'utf-8' codec can't decode byte 0xc0\nSegmentation fault",
     ],
 )
 def test_hints_healthy_runs_and_other_programs_give_nothing(text):
     assert explained(text) == []
+
+
+@pytest.mark.parametrize(
+    "wording",
+    [
+        "CUPTI error {}",
+        "CUPTI_ERROR_{}",
+        "/src/cupti/tracer.cc:2: cuptiSubscribe failed with error {}",
+        "libcupti.so.12 gave error {}",
+        "[CUPTI] Error #{}: see the manual",
+        "CUPTI call failed; error code: {}",
+        "cuptiActivityEnable(CUPTI_ACTIVITY_KIND_KERNEL) at tracer.cc:12 returned {}",
+        "cuptiSubscribe returned {} in worker 2",
+        "could not start CUPTI tracing on device 2 (status={})",
+        "CUPTI initialization failed ({}).",
+        "cupti_interface_->Subscribe(&s, callback)failed with {}",
+        'what(): "Failed to initialize CUPTI: {}" was thrown',
+        "error {} from cuptiSubscribe",
+        "cuptiSubscribe(&s, f, 0) = {}",
+        "CUptiResult({})",
+        '{{"library": "cupti", "error_code": {}}}',
+        "cuptiSubscribe failed, rc={:#x}",
+        "cuptiSubscribe failed\nstatus={}",
+    ],
+)
+def test_a_cupti_number_in_any_wording_means_what_its_name_does(wording):
+    for code, name in [
+        (35, "INSUFFICIENT_PRIVILEGES"),
+        (15, "NOT_INITIALIZED"),
+        (43, "MIG_DEVICE"),
+    ]:
+        first = explained(wording.format(code))[0]
+        assert first["id"] == ids(f"CUPTI_ERROR_{name}")[0]
+        assert f"(CUPTI_ERROR_{name}" in first["evidence"]
+
+
+def test_every_error_in_cupti_s_header_is_named_from_its_number():
+    header = (TOOLS / "cuda-13.0/include/cupti_result.h").read_text()
+    codes = dict(re.findall(r"(CUPTI_ERROR_\w+)\s*= (\d+),", header))
+    assert len(codes) > 40
+    assert explained(f"CUPTI error {codes.pop('CUPTI_ERROR_QUEUE_EMPTY')}") == []
+    for name, code in codes.items():
+        assert f"({name})" in explained(f"CUPTI error {code}")[0]["evidence"]
 
 
 def test_with_nothing_recognised_it_says_so():
@@ -257,6 +437,14 @@ def test_an_empty_lane_on_a_gb10_blames_the_version_and_not_a_capability():
         ("Failed to open/create lock file /s/nsight-compute-lock", "a+rw /s/nsight", "TMPDIR="),
         ("Failed to open/create lock file /s/nsight-compute-lock", "warplight queue", "TMPDIR="),
         ("Could not load dynamic library 'libcupti.so.10.1'", "extras/CUPTI", "pip"),
+        ("nsys profile -c nvtx -p step ./a\n" + NO_REPORT, "REGISTER_ONLY=0", "cudaProfiler"),
+        ("nsys profile -c cudaProfilerApi ./a\n" + NO_REPORT, "cudaProfilerStart", "NVTX"),
+        ("CUPTI error 42", "another GPU", "pip"),
+        ("CUPTI error 21", "warplight doctor", "--cupti"),
+        ("$ dcgmi dmon -e 1002\n" + DCGM_BLOCKED, "one nv-hostengine", "--pause"),
+        (NOT_ROOT, "nv-hostengine as root", "warplight-grant"),
+        (BAD_JSON, "warplight export", "pip"),
+        (BUFFER_LIMIT, "KINETO_CONFIG", "pip"),
         ("Failed to deploy libcuda-injection.so", "profile --remote", "chmod"),
     ],
 )

@@ -45,6 +45,11 @@ tags! {
     Mps: "MPS",
     Vgpu: "vGPU",
     Dcgm: "DCGM",
+    DcgmRefused: "an error from DCGM itself",
+    MiningGpu: "a CMP mining card",
+    CuptiMemory: "CUPTI out of memory",
+    NvtxCapture: "an NVTX capture range in Nsight Systems",
+    TorchProfiler: "PyTorch's profiler",
     Injected: "another tool is injected",
     OtherCopy: "a suitable CUPTI is installed",
     Tmpdir: "TMPDIR",
@@ -102,6 +107,7 @@ narrower! {
                       and check that no `stubs` folder is in LD_LIBRARY_PATH",
     }
     "gpu-unsupported-by-tool" {
+        MiningGpu => "no release of CUPTI supports these cards: profile on another GPU, or time the work with CUDA events",
         Nvprof => "nvprof cannot profile this GPU: use `warplight profile -- CMD`",
         OtherTool => "use a release that lists this GPU; Pascal and Volta need one for CUDA 12 or earlier\n\
                       or use warplight: {install} && warplight profile -- CMD",
@@ -113,12 +119,31 @@ narrower! {
                       or add extras/CUPTI/lib64 of the CUDA release that it asks for to LD_LIBRARY_PATH;\n\
                       a link to another version of libcupti is not safe",
     }
+    "cupti-error" {
+        CuptiMemory => "leave CUPTI some memory on the GPU and the host: use a smaller batch or memory pool, or profile fewer steps",
+        OtherTool => "look for an earlier CUDA error, and use a profiler built for the CUDA version that `nvidia-smi` shows\n\
+                      `warplight doctor` on that machine tests whether CUPTI can trace there",
+    }
+    "window-missed" {
+        NvtxCapture => "add `-e NSYS_NVTX_PROFILER_REGISTER_ONLY=0`, without which only registered strings start a capture,\n\
+                        and check the name in `--nvtx-capture`: a range in a domain is NAME@DOMAIN",
+        TorchProfiler => "run the work between the profiler's start and stop; with a schedule, call `prof.step()` after each step,\n\
+                          and run more steps than `skip_first + wait + warmup`",
+        OtherTool => "check that the program reaches `cudaProfilerStart()` (`torch.cuda.profiler.start()`), and outlasts any delay;\n\
+                      to see what it does, record once with no capture range",
+    }
+    "report-unwritable" {
+        OtherTool => "create the trace's folder on every host, and check that it is writable and has space",
+    }
     "cupti-subscriber-conflict" {
         Injected => "unset CUDA_INJECTION64_PATH, unless you want that tool: a process can have one profiler",
         OtherTool => "use one profiler a process: turn off the framework's own, or run without the outer profiler\n\
                       or sanitizer, and check that CUDA_INJECTION64_PATH is not set",
     }
     "counters-admin-only" | "capability-not-effective" {
+        DcgmRefused => "run nv-hostengine as root on the host; a container that embeds it needs `--cap-add SYS_ADMIN`,\n\
+                        which is as good as root, so prefer the host's engine: `dcgm-exporter -r HOST:5555`\n\
+                        or leave out the DCGM_FI_PROF_ fields",
         Rented => "only the provider can grant counters: ask them, or rent a whole virtual machine\n\
                    a timeline needs no grant: `warplight profile -- CMD`",
         JobRefused => "`warplight-grant status` on this node, outside any container, says why the job was refused",
@@ -155,6 +180,8 @@ narrower! {
                       `warplight kernels -- apptainer ...` passes the node in by itself",
     }
     "perfmon-held-by-other" {
+        DcgmRefused => "wait for any profiler to end, then run `dcgmi profile --resume`\n\
+                        keep one nv-hostengine a machine: dcgm-exporter starts its own unless it is given `-r HOST:5555`",
         Dcgm => "on the host, {pause}",
     }
     "slow-cuinit" {

@@ -197,6 +197,59 @@ catalogue! {
     "queue-not-shared": "the queue for the GPU's counters is not shared with other containers"
         => "mount one readable file of the host into each container, and name it in WARPLIGHT_QUEUE_FILE\n\
             meanwhile, a run that finds the hardware busy tries again",
+    "torch-profiler-thread": "PyTorch's profiler was used from more than one thread"
+        => "start and stop PyTorch's profiler on one thread, at best the one that imported torch\n\
+            or record every thread from outside, with that profiler off: `warplight profile -- CMD`",
+    "torch-profiler-buffer-limit": "PyTorch's profiler filled its GPU buffers, and recorded no GPU work after that"
+        => "profile fewer steps, or raise the limit of 128 MB:\n\
+            echo ACTIVITIES_MAX_GPU_BUFFER_SIZE_MB=2048 > kineto.conf && export KINETO_CONFIG=$PWD/kineto.conf\n\
+            or turn that profiler off and use `warplight profile -- CMD`, which writes to disk as it goes",
+    "framework-built-without-cupti": "this build of the framework cannot trace GPU work"
+        => "install a CUDA build of PyTorch, or build it with USE_KINETO=1 where CMake finds CUPTI;\n\
+            `torch.profiler.supported_activities()` then lists CUDA\n\
+            if the program does run on the GPU, `warplight profile -- CMD` needs no support from the framework",
+    "profiler-already-running": "the framework's profiler was started while it was already running"
+        => "stop the first profile before the next starts (a server: POST /stop_profile), and nest none:\n\
+            a trainer's own profiler and `emit_nvtx` count too; in a notebook, restart the kernel",
+    "profiler-not-running": "the framework's profiler was stopped when it was not running"
+        => "stop it once for each start, on the same thread (a server: POST /start_profile first)\n\
+            look for a second profiler, such as a trainer's own, or a step limit that stopped it earlier",
+    "torch-profiler-stacks": "PyTorch's profiler failed while tracing Python stacks"
+        => "pass `with_stack=False` (SGLang: `\"with_stack\": false` in /start_profile; vLLM: turn off\n\
+            `torch_profiler_with_stack`), or upgrade PyTorch and Python",
+    "torch-profiler-internal-error": "PyTorch's profiler crashed, or failed to put its events together"
+        => "upgrade PyTorch, or turn off `with_stack`, `profile_memory` and `experimental_config` in turn\n\
+            or turn that profiler off and use `warplight profile -- CMD`",
+    "torch-profiler-results": "PyTorch's profiler was asked for results that it does not have yet, or has already saved"
+        => "read or export them once, after the `with` block or in `on_trace_ready`, but not in both\n\
+            with a schedule, call `prof.step()` after each step, and run more steps than `skip_first + wait + warmup`",
+    "torch-profiler-options": "PyTorch's profiler lacks an option that it needs, or has a wrong schedule"
+        => "give `torch.profiler.profile` the options that the message names, and `activities` that this build supports\n\
+            a schedule needs `active` of 1 or more and no negative count, and must end each recording with RECORD_AND_SAVE",
+    "server-profiling-disabled": "the inference server was started with its profiler off"
+        => "start vLLM with `--profiler-config.profiler=torch --profiler-config.torch_profiler_dir=FOLDER`;\n\
+            a release without that flag reads VLLM_TORCH_PROFILER_DIR=FOLDER",
+    "server-profile-timeout": "the inference server timed out while its profiler wrote the trace"
+        => "profile a few short requests, with Python stacks off, or allow more time:\n\
+            VLLM_RPC_TIMEOUT=1800000 for vLLM, `--watchdog-timeout 1800` for SGLang",
+    "trace-invalid-json": "the trace is not valid JSON, usually because its writer did not escape a name"
+        => "`warplight export -o fixed.pftrace TRACE.json` rewrites such a trace for Perfetto (`-o fixed.json` for other readers)\n\
+            in PyTorch, such names mostly come from `with_stack=True`",
+    "trace-too-large": "the trace is too large for the viewer's memory"
+        => "`warplight stats TRACE` and `warplight analyze TRACE` need no viewer\n\
+            `warplight view --from TIME --to TIME TRACE` opens a part of it",
+    "dcgm-profiling-unavailable": "DCGM's profiling module is not loaded, or does not support this GPU"
+        => "the DCGM_FI_PROF_ fields (1001 and up) need a data-centre GPU from Volta on; on any other, leave them out\n\
+            on such a GPU, run a current nv-hostengine as root, from NVIDIA's packages: a build from source lacks the module\n\
+            `dcgmi modules -l` shows whether it loaded",
+    "dcgm-multi-pass": "DCGM cannot collect these profiling metrics together"
+        => "watch fewer at once; `dcgmi profile -l` lists the groups that the GPU can collect together",
+    "dcgm-unreachable": "DCGM's host engine is not running, or cannot be reached"
+        => "run `sudo systemctl start nvidia-dcgm`, and restart its clients; `journalctl -u nvidia-dcgm` says why it stopped\n\
+            it listens on 127.0.0.1:5555, which a container or another host cannot reach without `nv-hostengine -b ADDRESS`",
+    "dcgm-version-mismatch": "the DCGM library or host engine that this client needs is missing, or is another release"
+        => "install the DCGM release that the client was built for (the first half of dcgm-exporter's image tag),\n\
+            and restart the host engine; compare `dcgmi --version` with `nv-hostengine --version`",
     "compose-project-name": "the Compose project name is not lower case"
         => "use lower-case letters, digits, - and _ (AI Workbench: `meta.name` in .project/spec.yaml)\n\
             `warplight compose` checks the project",

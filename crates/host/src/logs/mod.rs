@@ -1,6 +1,7 @@
 //! Finding causes in any GPU profiler's output: `scan` notes the `signs`, `versions` compares what
 //! they name, and `rules` weigh them.
 
+mod cupti_codes;
 mod rules;
 mod scan;
 mod signs;
@@ -83,6 +84,7 @@ impl Log {
     fn infer(&mut self) {
         let unanswered = [
             (Sign::Stuck, Sign::Collective, Sign::Replayed),
+            (Sign::StillStopping, Sign::Stopping, Sign::Stopped),
             (Sign::StillMissing, Sign::CuptiMissing, Sign::CuptiOpened),
         ];
         for (inferred, start, end) in unanswered {

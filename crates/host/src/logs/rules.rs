@@ -32,11 +32,15 @@ macro_rules! rules {
 const ASK_DOCTOR: &str = "one of several causes of this; `warplight doctor` on that machine decides";
 const COMPARE: &str =
     "one of several causes of this; compare the tool's version with the driver's and the GPU's";
+const NO_GPU: &str = "PyTorch finds no GPU; if `nvidia-smi` works there, its build does not suit the driver";
+const UNUSED_DRIVER: &str = "there is a driver, but PyTorch finds no GPU";
 const IN_NAMESPACE: &str = "capabilities count only outside a user namespace";
 
 rules! {
     "counters-admin-only" {
         85: Denied,
+        85: DcgmNotRoot,
+        71: DcgmUnprivileged,
         35: Restricted !Trouble => "this limits counters, and never a timeline",
         33: Unknown Restricted => ASK_DOCTOR,
         28: Unknown => "one of several causes of this; it is ruled out if root on the host fails too",
@@ -57,7 +61,7 @@ rules! {
         88: UnknownCall => "the trace holds calls that this version does not know",
         88: InvalidDevice !RetiredGpu => "CUPTI does not know this GPU",
         78: OlderThanDriver Trouble => "versions alone prove little; `warplight doctor` runs a test kernel",
-        76: DeviceUnsupported !RetiredGpu !WslRefused !LegacyProfiler => "if the GPU is newer than the tool",
+        76: DeviceUnsupported !RetiredGpu !WslRefused !LegacyProfiler !MiningGpu => "if the GPU is newer than the tool",
         76: DriverUnsupported !Kernels => "this warning is harmless if the trace holds kernels",
         50: NoGpuRows !UpToDate !Ncu => COMPARE,
         48: ImportFailed !UpToDate => COMPARE,
@@ -79,6 +83,7 @@ rules! {
     }
     "gpu-unsupported-by-tool" {
         97: LegacyProfiler,
+        97: MiningGpu,
         97: Dropped Trouble,
         94: RetiredGpu DeviceUnsupported,
         94: RetiredGpu InvalidDevice,
@@ -105,6 +110,8 @@ rules! {
     }
     "perfmon-held-by-other" {
         94: Busy,
+        94: DcgmInUse,
+        78: DcgmLibraryError => "the usual reason; with no other client, the host engine's debug log gives the real one",
         72: Unknown Dcgm,
         30: Unknown => "one of several causes of this; look for DCGM or another profiler on the host",
     }
@@ -118,6 +125,8 @@ rules! {
     }
     "no-driver" {
         92: NoDriver,
+        88: CudaUnavailable Trouble !DriverRelease !Hidden !CpuBuild => NO_GPU,
+        76: CpuOnlyProfile !DriverRelease !Hidden !CpuBuild => NO_GPU,
         32: NotInitialized => "one of several causes of this; it is ruled out if `nvidia-smi` works there",
         32: CuptiUnknown => "one of several causes of this; it is ruled out if `nvidia-smi` works there",
     }
@@ -126,6 +135,10 @@ rules! {
         93: NoDevice Hidden,
         91: NoDevice,
         82: Hidden Trouble,
+        82: Hidden CpuOnlyProfile,
+        77: NoNvml DcgmNamed !Mismatch !NoDriver => "DCGM cannot reach the driver; does `nvidia-smi` work beside it?",
+        73: CudaUnavailable Trouble DriverRelease !CpuBuild => UNUSED_DRIVER,
+        73: CpuOnlyProfile DriverRelease !CpuBuild => UNUSED_DRIVER,
     }
     "driver-fault" {
         90: DriverFault,
@@ -212,6 +225,86 @@ rules! {
         89: InvalidDevice Gvisor,
         80: DeviceUnsupported Gvisor,
     }
+    "cupti-error" {
+        80: CuptiMemory,
+        62: CuptiError !Trouble,
+    }
+    "window-missed" {
+        86: NoReport CaptureRange !Trouble !AppFailed => "the capture never started",
+        79: NoKernels ProfileFromStartOff !AppFailed => "the program must call cudaProfilerStart",
+        72: NothingInWindow !Trouble,
+        47: NoGpuRows CaptureRange => "one of several causes of this; it is ruled out if a capture of the whole run is empty too",
+        39: NoReport => "if the command has a capture range or a delay, which the program never reached",
+    }
+    "report-unwritable" {
+        84: TraceUnwritten,
+    }
+    "torch-profiler-thread" {
+        90: OtherThread,
+        89: InitThread NotRunning,
+        74: NotRunning !AlreadyRunning => "if it was started on another thread",
+        15: InitThread => "this message is harmless if the trace is complete",
+    }
+    "torch-profiler-buffer-limit" {
+        91: BufferLimit,
+    }
+    "framework-built-without-cupti" {
+        90: NoKineto,
+        90: CpuBuild CpuOnlyProfile,
+        90: CpuBuild Trouble,
+    }
+    "profiler-already-running" {
+        87: AlreadyRunning,
+    }
+    "profiler-not-running" {
+        75: NotRunning !OtherThread,
+        75: NotStarted,
+    }
+    "torch-profiler-stacks" {
+        86: StackTracer,
+        74: Undecodable ProfilerFrame => "the name of an event is damaged, usually that of a Python frame",
+    }
+    "torch-profiler-internal-error" {
+        73: ProfilerAssert !NotRunning,
+        72: Crash KinetoFrame,
+        14: Unassociated => "some events have lost their operators",
+    }
+    "torch-profiler-results" {
+        83: NoResults,
+        83: AlreadySaved,
+    }
+    "torch-profiler-options" {
+        83: BadOptions,
+    }
+    "server-profiling-disabled" {
+        88: ServerDisabled,
+    }
+    "server-profile-timeout" {
+        72: StillStopping CallTimeout,
+    }
+    "trace-invalid-json" {
+        90: ViewerJson,
+        85: BadJson TraceFile,
+        71: Undecodable TraceFile !ProfilerFrame => "a name in the trace is not UTF-8",
+    }
+    "trace-too-large" {
+        90: ViewerMemory,
+        85: WasmMemory TraceFile,
+    }
+    "dcgm-profiling-unavailable" {
+        76: DcgmUnsupported,
+        76: DcgmNoModule,
+    }
+    "dcgm-multi-pass" {
+        90: DcgmMultiPass,
+    }
+    "dcgm-unreachable" {
+        75: DcgmUnreachable,
+    }
+    "dcgm-version-mismatch" {
+        88: DcgmMissing,
+        88: ApiMismatch DcgmNamed,
+    }
     "compose-project-name" {
         95: ProjectName,
     }
@@ -248,6 +341,15 @@ pub const TAGS: &[(Sign, &[Tag])] = &[
     (Vgpu, &[Tag::Vgpu]),
     (VgpuRefused, &[Tag::Vgpu]),
     (Dcgm, &[Tag::Dcgm]),
+    (DcgmNotRoot, &[Tag::DcgmRefused]),
+    (DcgmUnprivileged, &[Tag::DcgmRefused]),
+    (DcgmInUse, &[Tag::DcgmRefused]),
+    (DcgmLibraryError, &[Tag::DcgmRefused]),
+    (MiningGpu, &[Tag::MiningGpu]),
+    (CuptiMemory, &[Tag::CuptiMemory]),
+    (NvtxCapture, &[Tag::NvtxCapture]),
+    (NoReport, &[Tag::Nsys]),
+    (NothingInWindow, &[Tag::TorchProfiler]),
     (Nsys, &[Tag::Nsys]),
     (Ncu, &[Tag::Ncu]),
     (Nvprof, &[Tag::Nvprof]),

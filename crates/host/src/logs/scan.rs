@@ -7,7 +7,8 @@ use std::sync::OnceLock;
 
 use regex::bytes::{Regex, RegexBuilder, RegexSet, RegexSetBuilder};
 
-use super::signs::{BEFORE_CUPTI_CODE, NOISE, PATTERNS, START, Sign};
+use super::cupti_codes::CodeReader;
+use super::signs::{BEFORE_DCGM_CODE, NOISE, PATTERNS, START, Sign};
 
 /// A longer line is read in pieces, which overlap so that no sign is cut in two.
 const PIECE: u64 = 1 << 16;
@@ -31,10 +32,10 @@ pub struct Sighting {
 }
 
 fn expanded(pattern: &str) -> String {
-    pattern.replace(' ', r"\s+").replace("<start>", START).replace("<cupti>", BEFORE_CUPTI_CODE)
+    pattern.replace(' ', r"\s+").replace("<start>", START).replace("<dcgm>", BEFORE_DCGM_CODE)
 }
 
-fn compiled(pattern: &str) -> Regex {
+pub fn compiled(pattern: &str) -> Regex {
     RegexBuilder::new(&expanded(pattern))
         .unicode(false)
         .case_insensitive(true)
@@ -48,6 +49,9 @@ struct Scanner {
     colour: Regex,
     no_break_space: Regex,
     noise: Regex,
+    codes: OnceLock<CodeReader>,
+    /// The latest line that said that CUPTI failed, and gave no code.
+    cupti_failed_at: Option<u64>,
     seen: BTreeMap<Sign, Sighting>,
     place: u64,
 }
@@ -65,6 +69,8 @@ pub fn scan(mut source: impl BufRead, mut progress: impl FnMut(u64)) -> io::Resu
         colour: compiled(COLOUR),
         no_break_space: compiled(NO_BREAK_SPACE),
         noise: compiled(NOISE),
+        codes: OnceLock::new(),
+        cupti_failed_at: None,
         seen: BTreeMap::new(),
         place: 0,
     };
@@ -95,12 +101,15 @@ impl Scanner {
         let line = if line.contains(&0x1b) { self.colour.replace_all(line, b"") } else { line.into() };
         let line =
             if line.is_ascii() { Cow::from(&*line) } else { self.no_break_space.replace_all(&line, b" ") };
-        if !self.all.is_match(&line) {
+        // One blank line may come between a failure and its code.
+        let follows_failure = self.cupti_failed_at.is_some_and(|failed_at| number - failed_at <= 2);
+        if !follows_failure && !self.all.is_match(&line) {
             return;
         }
         let line: Cow<[u8]> = self.noise.replace_all(&line, b" ");
         self.place += 1;
-        for index in self.all.matches(&line) {
+        let matches = self.all.matches(&line);
+        for index in &matches {
             let (sign, pattern) = PATTERNS[index];
             let first_sighting = || {
                 let groups = self.each[index].get_or_init(|| compiled(pattern)).captures(&line);
@@ -110,6 +119,30 @@ impl Scanner {
                 Sighting { evidence, value, last: 0 }
             };
             self.seen.entry(sign).or_insert_with(first_sighting).last = self.place;
+        }
+        let shows = |sign: Sign| matches.matched(sign as usize);
+        if (shows(Sign::Cupti) || follows_failure) && !shows(Sign::CuptiError) {
+            self.read_cupti_code(&line, number, follows_failure);
+        }
+    }
+
+    /// Notes the signs of a CUPTI error that the line gives as a number.
+    fn read_cupti_code(&mut self, line: &[u8], number: u64, follows_failure: bool) {
+        let codes = self.codes.get_or_init(CodeReader::new);
+        let Some((name, at)) = codes.error_in(line, follows_failure) else {
+            if codes.reports_failure(line) {
+                self.cupti_failed_at = Some(number);
+            }
+            return;
+        };
+        self.cupti_failed_at = None;
+        for index in self.all.matches(&self.noise.replace_all(name.as_bytes(), b" ")) {
+            let first_sighting = || Sighting {
+                evidence: format!("{} ({name})", quote(line, at, number)),
+                value: None,
+                last: 0,
+            };
+            self.seen.entry(PATTERNS[index].0).or_insert_with(first_sighting).last = self.place;
         }
     }
 }

@@ -2,15 +2,16 @@
 //!
 //! Patterns ignore case and may match anywhere, so prefixes of ranks and times do not matter. A space
 //! stands for any run of blanks, `<start>` for the start of a line or the end of such a prefix, and
-//! `<cupti>` for what comes before a CUPTI code given as a number. The first group that takes part in
-//! a match is the sign's value.
+//! `<dcgm>` for what comes before the digits of a DCGM status. A CUPTI result that is given as a number
+//! is matched by its name. The first group that takes part in a match is the sign's value.
 
 /// Text that names an error without being one: generic hints, addresses, and the end of a buffer.
-pub const NOISE: &str = r"if you see\s*(CUPTI_ERROR_INSUFFICIENT_PRIVILEGES)?|CUPTI_ERROR_INSUFFICIENT_PRIVILEGES, refer|https?://\S+|\(like DCGM\)|GetNextRecord.*?(MAX_LIMIT_REACHED|error 12\b)";
+pub const NOISE: &str = r"if you see\s*(CUPTI_ERROR_INSUFFICIENT_PRIVILEGES)?|CUPTI_ERROR_INSUFFICIENT_PRIVILEGES, refer|https?://\S+|\(like DCGM\)|GetNextRecord.*?(MAX_LIMIT_REACHED(\W+12\b)?|\b12\b)|CUPTI_ERROR_QUEUE_EMPTY(\W+18\b)?";
 
 pub const START: &str = r"(?:^|[\]|>)]:?|==|\d[:Z]|:\d\d(?:[.,]\d+)?\s)\s*";
 
-pub const BEFORE_CUPTI_CODE: &str = r"\b(?:cupti[a-z0-9]*(?:_v\d)?(?:\(.*\))?\W+(?:(?:call|failed|with|error|returned|return)\W+)*(?:error|err|code|status|result|returned|failed|gave)|cupti_?(?:result|status|error))[\s:=(#]+";
+pub const BEFORE_DCGM_CODE: &str =
+    r"(?:dcgm|watches|EnableMetrics).*(?:returned|failed with|error|result|status|code)[\s:=(]+-";
 
 macro_rules! signs {
     (seen { $($sign:ident $example:literal $pattern:literal,)* } inferred { $($inferred:ident $meaning:literal,)* }) => {
@@ -35,37 +36,37 @@ signs! {
     seen {
         // Errors.
         Denied "ERR_NVGPUCTRPERM"
-            r"ERR_NVGPUCTRPERM|CUPTI_ERROR_INSUFFICIENT_PRIV|NVPA_STATUS_INSUFFICIENT_PRIV|<cupti>35\b|not have permission to (?:access NVIDIA GPU|profile on the target)|(?:gpu.metrics|NVIDIA|Tesla|cupti).*insufficient privilege|insufficient privileges? to run libcupti",
+            r"ERR_NVGPUCTRPERM|CUPTI_ERROR_INSUFFICIENT_PRIV|NVPA_STATUS_INSUFFICIENT_PRIV|not have permission to (?:access NVIDIA GPU|profile on the target)|(?:gpu.metrics|NVIDIA|Tesla|cupti).*insufficient privilege|insufficient privileges? to run libcupti",
         Restricted "RmProfilingAdminOnly: 1" r"RmProfilingAdminOnly\W+1\b",
         NeedsRoot "Insufficient privileges to launch app for profiling"
             r"insufficient privileges to launch app|launch app with root privileges",
-        InvalidDevice "CUPTI_ERROR_INVALID_DEVICE" r"CUPTI_ERROR_INVALID_DEVICE\b|<cupti>2\b",
+        InvalidDevice "CUPTI_ERROR_INVALID_DEVICE" r"CUPTI_ERROR_INVALID_(?:DEVICE|CHIP_NAME)\b",
         DriverUnsupported "driver version (13.0) is not supported by this build"
             r"driver version \(?[\d.]*\)?\s*is not supported by this build|trace will be collected using libraries for driver",
         Incompatible "Cuda driver is not compatible"
-            r"(?:cuda|nvidia|installed|the) driver is (?:not |in)compatible with (?:the )?(?:nsight|nvidia|profil|this (?:version|tool))|(?:cuda|nvidia) driver is (?:not |in)compatible|<start>(?:error: )?driver is not compatible|incompatible CUDA driver|driver version is insufficient for CUDA|(?:cudaError|CUDA_ERROR_)Insufficient_?Driver|NVIDIA driver on your system is too old|NVPA_STATUS_(?:INSUFFICIENT|UNSUPPORTED)_DRIVER|CUPTI_ERROR_CUDA_COMPILER_NOT_COMPATIBLE|<cupti>34\b",
+            r"(?:cuda|nvidia|installed|the) driver is (?:not |in)compatible with (?:the )?(?:nsight|nvidia|profil|this (?:version|tool))|(?:cuda|nvidia) driver is (?:not |in)compatible|<start>(?:error: )?driver is not compatible|incompatible CUDA driver|driver version is insufficient for CUDA|(?:cudaError|CUDA_ERROR_)Insufficient_?Driver|NVIDIA driver on your system is too old|NVPA_STATUS_(?:INSUFFICIENT|UNSUPPORTED)_DRIVER|CUPTI_ERROR_CUDA_COMPILER_NOT_COMPATIBLE",
         StubLoaded "CUDA driver is a stub library"
             r"driver is a stub library|CUDA_ERROR_STUB_LIBRARY|cudaErrorStubLibrary|stub libcuda\S* (?:was|is) (?:found|loaded)",
         Mismatch "Driver/library version mismatch"
             r"driver/library version mismatch|SYSTEM_DRIVER_MISMATCH|unsupported display driver\s*/\s*cuda driver|COMPAT_NOT_SUPPORTED_ON_DEVICE|forward compatibility was attempted",
         LegacyProfiler "nvprof is not supported on devices with compute capability 8.0"
-            r"(?:nvprof|profiling|profiler) is not supported on devices with compute capa|nvprof does(?:n.{1,3}t| not) support the underlying device|CUPTI_ERROR_LEGACY_PROFILER_NOT_SUPPORTED|<cupti>38\b",
+            r"(?:nvprof|profiling|profiler) is not supported on devices with compute capa|nvprof does(?:n.{1,3}t| not) support the underlying device|CUPTI_ERROR_LEGACY_PROFILER_NOT_SUPPORTED",
         DeviceUnsupported "Profiling is not supported on device 0"
-            r"profiling is not supported on (?:device \d|this device|the device)|ERR_NVGPU\b|NVPA_STATUS_UNSUPPORTED_GPU|CUPTI_ERROR_CMP_DEVICE|<cupti>42\b|skipping unsupported chip|==\s*profiling on this device is not supported",
+            r"profiling is not supported on (?:device \d|this device|the device)|ERR_NVGPU\b|NVPA_STATUS_UNSUPPORTED_GPU|CUPTI_ERROR_CMP_DEVICE|skipping unsupported chip|==\s*profiling on this device is not supported",
         CuptiMissing "Could not load dynamic library 'libcupti.so.12'"
             r"(?:(?:could|can|did)\s*(?:not|n't)|unable to|failed to|error) (?:load|open|find|dlopen|locate|loading)\W+(?:(?:dynamic|shared|CUDA|the) )*(?:library\W+)?(?:\S*/)?(?:lib)?cupti(?:\.so|64|\W+(?:is it|lib)|\W*$)|libcupti\S*\s*(?:cannot open shared|=> not found|not found|no such file)|CUPTI could not be loaded|CUPTI library (?:was )?not found|no usable CUPTI",
-        NotInitialized "CUPTI_ERROR_NOT_INITIALIZED" r"CUPTI_ERROR_NOT_INITIALIZED|<cupti>15\b",
+        NotInitialized "CUPTI_ERROR_NOT_INITIALIZED" r"CUPTI_ERROR_NOT_INITIALIZED",
         WrongCupti "libcupti.so.12: undefined symbol"
             r"undefined symbol:? cupti|libcupti\S* (?:undefined symbol|version \S+ not found)|symbol cupti\w+,? version libcupti",
-        CuptiUnknown "cuptiGetTimestamp: error 999" r"CUPTI_ERROR_UNKNOWN|<cupti>999\b",
-        CuptiUnsupported "CUPTI_ERROR_NOT_SUPPORTED" r"CUPTI_ERROR_NOT_(?:SUPPORTED|COMPATIBLE)|<cupti>(?:14|27)\b",
+        CuptiUnknown "CUPTI_ERROR_UNKNOWN" r"CUPTI_ERROR_UNKNOWN",
+        CuptiUnsupported "CUPTI_ERROR_NOT_SUPPORTED" r"CUPTI_ERROR_NOT_(?:SUPPORTED|COMPATIBLE)",
         CuptiFailed "CUPTI initialization failed" r"CUPTI initiali[sz]ation failed|CUDA injection initiali[sz]ation failed",
         Unknown "==ERROR== Unknown Error on device 0"
             r"==ERROR==.*unknown error|unknown error on device \d|failed to prepare kernel for profiling|internal profiling error|failed to initialize the profiler|==ERROR==.*(?:LibraryNotLoaded|LaunchFailed)",
         Subscribers "CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED"
-            r"MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED|CUPTI_ERROR_MAX_LIMIT_REACHED|CUPTI_ERROR_OLD_PROFILER_API|<cupti>(?:39|12|36)\b|cupti.*(?:multiple|another|existing|only one) (?:CUPTI )?subscriber|(?:multiple|another|existing|only one) CUPTI subscriber",
+            r"MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED|CUPTI_ERROR_MAX_LIMIT_REACHED|CUPTI_ERROR_OLD_PROFILER_API|cupti.*(?:multiple|another|existing|only one) (?:CUPTI )?subscriber|(?:multiple|another|existing|only one) CUPTI subscriber|cannot mix (?:global|subscriber).scope|(?:global|subscriber).scope activity APIs were previously used",
         Busy "a driver resource was unavailable"
-            r"driver resource was unavailable|(?:^|[-:|(\]=])\s*already under profiling|CUPTI_ERROR_HARDWARE_BUSY|<cupti>26\b|NVPA_STATUS_RESOURCE_UNAVAILABLE|(?:counter|profil|==ERROR==).*ResourceUnavailable",
+            r"driver resource was unavailable|(?:^|[-:|(\]=])\s*already under profiling|CUPTI_ERROR_HARDWARE_BUSY|NVPA_STATUS_RESOURCE_UNAVAILABLE|(?:counter|profil|==ERROR==).*ResourceUnavailable",
         Lock "Failed to open/create lock file"
             r"failed to open/create lock file|InterprocessLockFailed|==(?:ERROR|WARNING)==.*\block file|(?:fail|denied|error|cannot|unable|waiting).*(?:nsight-compute-lock|nsight_compute/lock)|(?:nsight-compute-lock|nsight_compute/lock).*(?:denied|not permitted)",
         LaunchTimeout "The timeout expired."
@@ -77,7 +78,7 @@ signs! {
         NoDevice "no CUDA-capable device is detected"
             r"CUDA_ERROR_NO_DEVICE|cudaErrorNoDevice|no CUDA.capable device|no CUDA GPUs are available|\bcuInit\S*\W+(?:(?:failed|returned|with|error|code|gave)\W+)+100\b|\bCUDA error\W+(?:code\W+)?100\b|could not select device driver.*gpu|<start>no devices were found",
         DriverFault "GPU has fallen off the bus"
-            r"GPU has fallen off the bus|unable to determine the device handle for GPU|RmInitAdapter failed|cuInit\W+(?:\w+\W+){0,2}CUDA_ERROR_UNKNOWN",
+            r"GPU has fallen off the bus|unable to determine the device handle for GPU|\bGPU is lost\b|\bGPU requires reset|DCGM_ST_(?:GPU_IS_LOST|RESET_REQUIRED)|RmInitAdapter failed|cuInit\W+(?:\w+\W+){0,2}CUDA_ERROR_UNKNOWN",
         Empty "No CUDA events collected"
             r"no CUDA (?:events|kernels?|activity|data) (?:were |was )?(?:collected|captured|recorded)|does not contain (?:CUDA (?:kernel|trace|GPU)|GPU (?:kernel|trace)) data|collected 0 callback api events and 0 activity|CUDA profiling might have not been started correctly|no such table: CUPTI_ACTIVITY_KIND_KERNEL|zero CUDA events were collected|no GPU work was recorded",
         NoKernels "No kernels were profiled" r"no kernels were profiled",
@@ -106,15 +107,15 @@ signs! {
         NoSampling "perf_event_open syscall available: Fail"
             r"perf_event_open syscall available\W+fail|sampling (?:environment|trigger event available)\W+fail|CPU Profiling Environment.*: fail|(?:CPU IP/backtrace sampling|CPU context switch(?:es)? trac\w+) (?:is )?not supported|unable to collect CPU.*sampl|perf_event_open.*(?:denied|not permitted)",
         WslRefused "not supported on device 0 as it uses the Windows Subsystem for Linux"
-            r"as it uses the Windows Subsystem|CUPTI_ERROR_WSL_DEVICE|<cupti>45\b|(?:profiling|tracing) is not supported (?:on|in|under) WSL",
+            r"as it uses the Windows Subsystem|CUPTI_ERROR_WSL_DEVICE|(?:profiling|tracing) is not supported (?:on|in|under) WSL",
         VgpuRefused "CUPTI_ERROR_VIRTUALIZED_DEVICE_NOT_SUPPORTED"
-            r"CUPTI_ERROR_VIRTUALIZED_DEVICE|<cupti>(?:33|40)\b|profil\w+.*not (?:supported|enabled).*\b(?:vGPU|virtual(?:ized)? (?:GPU|device))",
+            r"CUPTI_ERROR_VIRTUALIZED_DEVICE|profil\w+.*not (?:supported|enabled).*\b(?:vGPU|virtual(?:ized)? (?:GPU|device))",
         MigRefused "CUPTI_ERROR_MIG_DEVICE_NOT_SUPPORTED"
-            r"CUPTI_ERROR_MIG_DEVICE|<cupti>43\b|cannot lock GPU clock frequencies on MIG|(?:profil\w+|metrics).*not supported.*\bMIG\b",
+            r"CUPTI_ERROR_MIG_DEVICE|cannot lock GPU clock frequencies on MIG|(?:profil\w+|metrics).*not supported.*\bMIG\b",
         MpsRefused "Profiling is not supported with MPS"
-            r"CUPTI_ERROR_\w+_MPS\b|<cupti>(?:31|47)\b|profil\w+.*not supported.*\b(?:MPS|multi-process serv)",
+            r"CUPTI_ERROR_\w+_MPS\b|profil\w+.*not supported.*\b(?:MPS|multi-process serv)",
         ModeRefused "CUPTI_ERROR_CONFIDENTIAL_COMPUTING_NOT_SUPPORTED"
-            r"CUPTI_ERROR_(?:CONFIDENTIAL_COMPUTING|SLI_DEVICE)|<cupti>4[14]\b",
+            r"CUPTI_ERROR_(?:CONFIDENTIAL_COMPUTING|SLI_DEVICE)",
         IoctlBlocked "nvproxy: unknown control command" r"nvproxy: (?:unknown|handler is undefined|unsupported)",
         ProjectName "invalid project name \"cuTile\""
             r#"invalid project name\W+\S+\s+must (?:consist|contain)|invalid project name\W+\w*(?-i:[A-Z])|<start>invalid project name\W*$|is not a valid project name: it must"#,
@@ -122,6 +123,84 @@ signs! {
             r"\(root\) additional propert|(?:compose|validating)\S*(?: \S+)?\.ya?ml:\s+additional propert\w+.*not allowed|\bno service selected|empty compose file|\(root\) services is required|invalid top-level property",
         NoVolume "external volume \"shared\" not found"
             r"external volume \S+ not found|volume \S+ declared as external, but could not be found|refers to undefined volume",
+
+        MiningGpu "CUPTI_ERROR_CMP_DEVICE_NOT_SUPPORTED" r"CUPTI_ERROR_CMP_DEVICE|ERR_NVCMPGPU",
+        CuptiMemory "CUPTI_ERROR_OUT_OF_MEMORY" r"CUPTI_ERROR_OUT_OF_MEMORY",
+        CuptiError "CUPTI_ERROR_INVALID_KIND" r"(?-i:CUPTI_ERROR_[A-Z]{2})",
+        NoReport "No reports were generated" r"no reports? (?:were|was) generated",
+        CudaUnavailable "Is CUDA available: False"
+            r"\bCUDA available\W+false|cuda\.is_available\(\)\W+(?:(?:is|returns|returned) )?false|GPU models and configuration\W+no CUDA",
+
+        // Errors of PyTorch's profiler, and of the servers and frameworks that have one like it.
+        InitThread "External init callback must run in same thread as registerClient"
+            r"external init callback must run in (?:the )?same thread",
+        OtherThread "Can't disable Kineto profiler when it's not running in this thread"
+            r"profiler when it.{1,3}s not running (?:in|on) this thread|profiler is not enabled in main thread|TLS of the profiler was not propagated",
+        NotRunning "Can't disable Kineto profiler when it's not running"
+            r"can.{1,3}t disable (?:Kineto )?profiler when it.{1,3}s not running|expected profiler state set|profiler must be initialized before st(?:art|opp)ing",
+        NotStarted "Profiling is not in progress. Call /start_profile first."
+            r"profiling is not in progress|profiler was not started|Error: no profile started|no profiler is running",
+        AlreadyRunning "Profiler is already enabled on this thread"
+            r"profiler is already enabled|(?:profiler|annotation) context manager is not reentrant|profiling is already in progress|profile has already been started|another profil(?:er is running|(?:er|ing) session (?:is )?active)|already an active Python tracer|ProfilerStateBase already has a registered callback|ActivityProfiler already busy|ignored request - (?:profiler busy|another profile request)",
+        BufferLimit "Exceeded max GPU buffer count (33 >= 33) - terminating tracing"
+            r"exceeded max GPU buffer count|(?:CollectTrace|warmup) stopped by CUPTI|CUPTI stopped early\W+(?:1|true)\b|device profiling activity collection was stopped early",
+        NoKineto "CUPTI tracing is not available, falling back to legacy CUDA profiling"
+            r"CUPTI tracing is not available|falling back to legacy CUDA profiling|Kineto is not available|events supported only with Kineto|legacy CUDA profiling requires use_cpu|NVTX profiler - PyTorch was compiled without CUDA|NVTX functions not installed|(?:built|compiled) without (?:CUPTI|Kineto)",
+        CpuOnlyProfile "CUDA is not available, disabling CUDA profiling"
+            r"CUDA is not available, disabling CUDA profiling|profiler (?:state set to|was requested to be enabled with) CUDA.*CUDA (?:is )?not available",
+        CpuBuild "torch 2.4.1+cpu" r"torch(?: version)?\W+\d[\w.]*\+cpu\b|CUDA used to build PyTorch\W+none|torch not compiled with CUDA",
+        StackTracer "Python replay stack is empty"
+            r"python replay stack is empty|INTERNAL ASSERT FAILED at\W+\S*profiler_python\.cpp|failed to return python tracer lock",
+        ProfilerAssert "INTERNAL ASSERT FAILED at \"torch/csrc/profiler/collection.cpp\""
+            r"INTERNAL ASSERT FAILED at\W+\S*(?:csrc.profiler\W|profiler_kineto)|Kineto has not maintained address stability|passed to kineto by the PyTorch profiler, but is not present",
+        Undecodable "UnicodeDecodeError" r"UnicodeDecodeError\b",
+        Crash "Segmentation fault" r"segmentation fault|\bSIGSEGV\b|segfault encountered",
+        Unassociated "Failed to recover relationship between all profiler and kineto events"
+            r"failed to recover relationship between all profiler and kineto events",
+        NoResults "Profiler didn't finish running"
+            r"profiler didn.{1,3}t finish running|profiler (?:and kineto_results )?must be initialized (?:before (?:export|gett|access)ing|for memory)|Error: expected profiling results",
+        AlreadySaved "Trace is already saved." r"\btrace is already saved",
+        BadOptions "export_stacks() requires with_stack=True"
+            r"export_stacks\(\) requires with_stack|=True required for memory profiling|invalid profiler schedule arguments|incorrect schedule: \w+ followed by|no activities specified for the profiler|no valid profiler activities found",
+        NothingInWindow "No Valid Trace Events (CPU/GPU) found"
+            r"no valid trace events \(CPU/GPU\) found|not starting tracing - (?:insufficient time|start timestamp)",
+        TraceUnwritten "output_json.cpp:1] Failed to open 'out/trace.json'"
+            r"output_json\.cpp\W+\d+\W+failed to (?:open|rename|write)|failed to open '\S+\.pt\.trace\.json",
+        ServerDisabled "Profiling is not enabled. Please set --profiler-config"
+            r#"(?:Error|method failed): profil(?:er|ing) is not enabled(?:\.|\s*$)|profiling is not enabled\W+please set --profiler-config|/st(?:art|op)_profile(?: HTTP/[\d.]+)?\W+404\b"#,
+        Stopping "Stopping profiler..." r"stopping profiler|\bin stop_profile\b",
+        Stopped "Profiler stopped." r"profiler stopped|profiling done",
+        CallTimeout "TimeoutError" r"\bTimeoutError\b|watchdog timeout|RPC call to \w+ timed out",
+
+        // Errors of trace viewers.
+        ViewerJson "Failure parsing JSON: unable to parse string"
+            r"failure parsing JSON: (?:unable to parse|unsupported JSON|encountered fatal|illegal JSON)|json_(?:parser|tokenizer)_failure|failed to parse profile data.*(?:line \d+ column|codec can)",
+        BadJson "JSONDecodeError: Expecting ',' delimiter"
+            r"JSONDecodeError: (?:invalid (?:\\+escape|control)|expecting \W+ delimiter)|SyntaxError: .*JSON at position|failure parsing JSON",
+        TraceFile "trace.json" r"trace\w*\.json|perfetto|chrome://tracing|TraceEventImporter|export_chrome_trace|torch_tb_profiler|\bhta[/.]|HolisticTraceAnalysis",
+        ViewerMemory "trace processor ran out of memory" r"trace processor ran out of memory",
+        WasmMemory "Cannot enlarge memory" r"cannot enlarge memory|RuntimeError: memory access out of bounds",
+
+        // Errors of DCGM.
+        DcgmNotRoot "Host engine is running as non-root"
+            r"host engine is running as non.root|DCGM_ST_REQUIRES_ROOT|DCGMError_RequiresRoot|<dcgm>29\b",
+        DcgmUnprivileged "dcgm-exporter doesn't have sufficient privileges" r"dcgm-exporter doesn.{1,3}t have sufficient privileges",
+        DcgmInUse "could not be completed because the affected resource is in use"
+            r"because the affected resource is in use|DCGM_ST_IN_USE|DCGMError_InUse|<dcgm>34\b",
+        DcgmLibraryError "The third-party Profiling module returned an unrecoverable error"
+            r"third-party profiling module returned an|DCGM_ST_PROFILING_LIBRARY_ERROR|DCGMError_ProfilingLibraryError|<dcgm>37\b",
+        DcgmNoModule "a module of DCGM that is not currently loaded"
+            r"module of DCGM that is not currently loaded|DCGM_ST_MODULE_NOT_LOADED|DCGMError_ModuleNotLoaded|DcgmModuleProfiling failed to initialize|\|\s*profiling\s*\|\s*failed to load|<dcgm>33\b",
+        DcgmUnsupported "Profiling is not supported for this group of GPUs or GPU"
+            r"profiling is not supported for this group of GPUs|GPU is not supported by DCGM|DCGM_ST_PROFILING_NOT_SUPPORTED|DCGMError_ProfilingNotSupported|<dcgm>36\b",
+        DcgmMultiPass "The requested profiling metrics cannot be collected in a single pass"
+            r"profiling metrics cannot be collected in a single pass|DCGM_ST_PROFILING_MULTI_PASS|DCGMError_ProfilingMultiPass|<dcgm>38\b",
+        DcgmUnreachable "Host engine connection invalid/disconnected"
+            r"host engine connection invalid|unable to connect to (?:the )?host engine|error connecting to nv-hostengine|DCGM_ST_CONNECTION_NOT_VALID|DCGMError_ConnectionNotValid|<dcgm>21\b",
+        DcgmMissing "libdcgm.so.4: cannot open shared object file"
+            r"libdcgm\.so[.\d]*\W+(?:cannot open shared|(?:library )?(?:was )?not found)|DCGM library could not be found|DCGM_ST_(?:LIBRARY_NOT_FOUND|VER_MISMATCH)|DCGMError_(?:LibraryNotFound|VerMismatch)",
+        ApiMismatch "API version mismatch" r"API version mismatch",
+        NoNvml "Failed to initialize NVML" r"failed to initiali[sz]e NVML|NVML doesn.{1,3}t exist on this system",
 
         OwnVerdict "warning: the disk is full [disk-full]" r"\b(?:warning|error): .* \[([a-z]+(?:-[a-z]+)+)\]\s*$",
 
@@ -136,6 +215,14 @@ signs! {
         Ncu "==PROF==" r"==PROF==|\bncu\s+(?:-|\./|python)|nsight.compute|nv-nsight-cu",
         Nvprof "nvprof" r"\bnvprof\b|\bnvvp\b",
         Profiler "a CUDA profiler" r"cupti|nsight|\bnsys\b|\bncu\b|nvprof|==PROF==|warplight|CUDA profiler|\.qdstrm|nvbit",
+        Cupti "CUPTI" r"cupti",
+        ProfilerFrame "in _parse_kineto_results" r"parse_kineto_results|torch.(?:profiler|autograd).profiler\.py\W+line",
+        KinetoFrame "libkineto::" r"libkineto::|torch::profiler::impl::",
+        DcgmNamed "DCGM" r"dcgm|nv-hostengine|NVML doesn.{1,3}t exist on this system",
+        CaptureRange "--capture-range=cudaProfilerApi"
+            r"(?:--capture-range[=\s]+|\s-c )(?:nvtx|cudaProfilerApi)|--nvtx-capture\b|\bnsys\b.*\s(?:--delay[=\s]|-y )",
+        NvtxCapture "--capture-range=nvtx" r"(?:--capture-range[=\s]+|\s-c )nvtx|--nvtx-capture\b",
+        ProfileFromStartOff "--profile-from-start off" r"--profile-from-start[=\s]+(?:off|no|0)\b",
         Client "nsys profile docker exec"
             r"\b(?:nsys (?:profile|launch)|ncu|nvprof)\s(?:[^|;&#]*[\s/])?(?:(?:docker|podman)(?:.compose)? (?:exec|run|up)|(?:apptainer|singularity) (?:exec|run)|sbatch|srun|qsub|bsub|kubectl|ray job|ssh|systemctl|env -i)\s?\b",
         Fork "multiprocessing" r"\bmultiprocessing\b|\bos\.fork|\bfork(?:ed|\(\))|(?:start|multiproc).method\W+fork\b|ProcessPoolExecutor|ForkPoolWorker",
@@ -190,6 +277,7 @@ signs! {
     inferred {
         Stuck "an NCCL kernel whose replay never ends",
         StillMissing "a libcupti that fails to load, and none that loads",
+        StillStopping "a server's profiler that never finishes stopping",
         OlderThanGpu "a tool older than the GPU",
         OlderThanDriver "a tool older than the driver",
         NewerThanDriver "a tool newer than the driver",
