@@ -185,7 +185,7 @@ def test_what_is_missing_is_said():
     assert notes(program) == ""
     program.events = [event for event in program.events if event["cat"] == "kernel"]
     assert "no ranges" in notes(program) and "no recorded launch call" in notes(program)
-    assert "the filters leave none" in analysis("--from", "9", "trace.json")["notes"][0]
+    assert "the filters leave none" in analysis("--from", "9", "trace.json")["notes"][1]
     brief = warplight("analyze", looped(lambda it, _: it.kernel("train", 1), 2).save()).stdout
     assert brief.startswith("Too little to judge") and "Findings" not in brief
     assert "It has 20 CUDA calls" in notes(looped(lambda it, _: it.call("cudaLaunchKernel")))
@@ -200,7 +200,7 @@ def test_a_findings_command_shows_its_place():
         program.sync()
 
     printed = warplight("analyze", looped(body).save("my trace.json")).stdout
-    assert "up to 20.0 ms (9.1%) [slow-steps]" in " ".join(printed.split())
+    assert "up to 1.00 ms a step (9.1%), 20.0 ms in all [slow-steps]" in " ".join(printed.split())
     words = shlex.split(re.search(r"warplight view (.*)", printed)[1])
     counts = {row["Name"]: int(row["Instances"]) for row in stats("cuda_gpu_kern_sum", *words)}
     assert counts["rebuild"] == 1 and counts["train"] <= 4

@@ -45,7 +45,7 @@ def test_slower_faster_appeared_and_vanished_by_kernel_and_range():
     assert changes(found["ranges_gpu"]) == {"step N": "slower", "forward": "slower"}
     assert changes(found["ranges_cpu"]) == {"step N": "slower", "load": "faster", "forward": "same"}
     printed = warplight("diff", *pair).stdout
-    assert printed.startswith("GPU time a step rose by") and "norm" not in printed
+    assert printed.startswith("Step time rose by") and "norm" not in printed
     assert "norm" in warplight("diff", "--all", *pair).stdout
 
 
@@ -149,11 +149,12 @@ def test_whole_runs_of_different_length_get_a_figure_for_as_many_launches():
 
 def test_fail_above_fails_only_on_a_greater_rise():
     before, after = training("a.json", {"k": 1000}), training("b.json", {"k": 1100})
+    gpu_time = "--fail-on", "gpu-time"
     for limit in ("10", "10.5%"):
-        warplight("diff", "--fail-above", limit, before, after)
+        warplight("diff", "--fail-above", limit, *gpu_time, before, after)
     warplight("diff", "--fail-above", "0", after, before)
     warplight("diff", before, after)
-    failed = warplight("diff", "--json", "--fail-above", "9.9", before, after, status=1)
+    failed = warplight("diff", "--json", "--fail-above", "9.9", *gpu_time, before, after, status=1)
     assert "rose by 10.00%, more than the 9.9% allowed" in failed.stderr
     assert json.loads(failed.stdout)["gpu_time"]["percent"] == 10
 
@@ -186,6 +187,10 @@ def test_a_name_stays_inside_its_markdown_cell():
 @pytest.mark.real_traces
 def test_a_real_pair_differs_in_idle_time_and_not_in_its_largest_kernel():
     found = diff(*(TRACES / f"training-2gpu-{run}.sqlite" for run in ("before", "after")))
-    assert found["per"] == "step" and found["elapsed"]["change"] == "slower"
+    assert found["per"] == "run" and found["elapsed"]["change"] == "same"
+    assert found["after"]["breakdown"]["idle_ns"] > 1.5 * found["before"]["breakdown"]["idle_ns"]
     (attention, *_) = sorted(found["kernels"], key=lambda row: -row["before_ns"])
-    assert "flash_fwd_kernel" in attention["name"] and attention["change"] == "same"
+    before, after = (
+        attention[f"{run}_ns"] / attention[f"{run}_count"] for run in ("before", "after")
+    )
+    assert "flash_fwd_kernel" in attention["name"] and after == pytest.approx(before, rel=0.01)

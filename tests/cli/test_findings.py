@@ -325,7 +325,7 @@ def stumbling(slow, on_gpu=False):
 def test_slow_steps(on_gpu, culprit):
     finding = found(stumbling({5, 10, 15}, on_gpu))["slow-steps"]
     assert finding["saving_ns"] == pytest.approx(3 * 30_000_000, rel=0.001)
-    assert "every 5 steps" in told(finding) and "number 6" in told(finding)
+    assert "every 5 steps" in told(finding) and "number 5" in told(finding)
     assert culprit in told(finding)
     assert finding["end_ns"] - finding["start_ns"] == pytest.approx(40_000_000, rel=0.001)
 

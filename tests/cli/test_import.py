@@ -161,9 +161,9 @@ def test_a_dot_names_the_output_after_the_input(name, base):
 
 def test_a_folder_is_its_traces_once_each_and_nothing_else():
     for rank in range(9):
-        write(f"job/rank-{rank}.json", ONE)
+        write(f"job/rank-{rank}.json", trace(event(ts=5 + rank, dur=2.001)))
     write("job/rank-0.json.gz", gzip.compress(ONE))
-    write("job/rank-9.trace", ONE)
+    write("job/rank-9.trace", trace(event(ts=99, dur=2.001)))
     write("job/config.json", b'{"lr": 0.1}')
     write("job/train.log", b"[rank 0] done")
     export("job/e.sqlite")
@@ -176,7 +176,7 @@ def test_a_folder_may_hold_reports_and_their_copies_count_once(cuda):
     cuda.profile("bench,10", name="job/run")
     recorded = totals(KERNELS, "job/run")
     shutil.copytree("job/run.warplight", "job/copy.warplight")
-    export("job/run.sqlite")
+    warplight("export", "-o", "job/run.sqlite", "job/run")
     assert recorded and totals(KERNELS, "job") == recorded | {"gemm": 2001}
 
 
@@ -205,7 +205,7 @@ BAD = {
     "cut.json.gz": (PACKED[: len(PACKED) // 2], "gzip data is truncated"),
     "cut-in-the-checksum.json.gz": (PACKED[:-3], "gzip data is truncated"),
     "corrupt.json.gz": (PACKED[:-8] + bytes(8), "gzip data is corrupt"),
-    "quote.json": (ONE.replace(b"gemm", b'a "b"'), "invalid at line 6"),
+    "colon.json": (ONE.replace(b'"name":', b'"name"'), "invalid at line 6"),
     "two.json": (ONE + ONE, "expected the end of the file"),
     "other.json": (b'{"a": 1}', "no list of trace events"),
     "numbers.json": (b"[1, 2]", "no list of trace events"),

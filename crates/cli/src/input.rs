@@ -97,14 +97,16 @@ impl Inputs {
         Ok(reports)
     }
 
-    /// Refuses a process, rank or GPU that no input has.
+    /// Refuses a process, rank or GPU that no input has. Of a stretch of ranks, one is enough.
     fn check_present(&self, reports: &[Report]) -> anyhow::Result<()> {
         let processes = || reports.iter().flat_map(|report| &report.processes);
         let (pids, ranks): (BTreeSet<u32>, BTreeSet<Option<u32>>) =
             processes().map(|it| (it.pid, it.rank)).unzip();
         let pid = self.process.iter().find(|pid| !pids.contains(pid)).map(|pid| format!("the pid {pid}"));
-        let rank = self.rank.iter().flat_map(RankSet::iter).find(|&rank| !ranks.contains(&Some(rank)));
-        if let Some(absent) = pid.or(rank.map(|rank| format!("the rank {rank}"))) {
+        let is_absent =
+            |&&(first, last): &&(u32, u32)| ranks.range(Some(first)..=Some(last)).next().is_none();
+        let rank = self.rank.iter().flat_map(RankSet::stretches).find(is_absent);
+        if let Some(absent) = pid.or(rank.map(|(first, _)| format!("the rank {first}"))) {
             let present: Vec<String> = processes().take(SHOWN_PROCESSES).map(pid_and_rank).collect();
             bail!("no process matches {absent}; the first ones are: {}", present.join(", "));
         }

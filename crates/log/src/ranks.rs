@@ -98,6 +98,10 @@ impl RankSet {
         self.stretches.iter().flat_map(|&(first, last)| first..=last)
     }
 
+    pub fn stretches(&self) -> &[(u32, u32)] {
+        &self.stretches
+    }
+
     pub fn with(&self, other: &Self) -> Self {
         Self::of([&self.stretches[..], &other.stretches].concat())
     }

@@ -70,6 +70,7 @@ fn find_originals(report: &Report) -> Result<Vec<Option<usize>>> {
             wanted.entry(hash).or_default().push((place, end, start));
         }
     }
+    let may_be_an_export = |it: &Process| it.host.is_empty() || counts[source(report, it)] > 1;
     let (mut originals, mut is_kept) = (vec![None; processes.len()], vec![false; processes.len()]);
     for place in suspects {
         if originals[place].is_some() {
@@ -80,7 +81,10 @@ fn find_originals(report: &Report) -> Result<Vec<Option<usize>>> {
         each_event(report, own, |(start, hash)| {
             for &(other, end, other_start) in wanted.get(&hash).into_iter().flatten() {
                 let theirs = &processes[other];
-                let may_shift = own.rank.is_some() && theirs.rank.is_some() && own.host != theirs.host;
+                let may_shift = own.rank.is_some()
+                    && theirs.rank.is_some()
+                    && own.host != theirs.host
+                    && (may_be_an_export(own) || may_be_an_export(theirs));
                 if start == other_start || may_shift && start.abs_diff(other_start) < MAX_SHIFT_NS {
                     found.entry(other).or_default()[end] = true;
                 }

@@ -175,6 +175,8 @@ impl Thread {
 #[derive(Default)]
 pub struct Cpu {
     pub threads: Vec<Thread>,
+    /// The place of the thread whose phases cover most time.
+    pub main: Option<usize>,
     pub launches: u64,
     /// When the launches that have no record of their work were made, in order.
     pub without_record: Vec<i64>,
@@ -187,8 +189,18 @@ pub struct Cpu {
 }
 
 impl Cpu {
+    pub fn find_main(&mut self) {
+        let covered = |thread: &Thread| {
+            let named = thread.phases.0.windows(2).filter(|pair| pair[0].1 != NOWHERE);
+            named.map(|pair| pair[1].0 - pair[0].0).sum::<i64>()
+        };
+        let threads = self.threads.iter().map(covered).enumerate().filter(|&(_, time)| time > 0);
+        self.main = threads.max_by_key(|&(_, time)| time).map(|(thread, _)| thread);
+    }
+
     /// Cuts a stretch of a thread's time into pieces by phase. An autograd thread takes the phases of the
-    /// one that waits for it. Outside any, an operator will do, and last of all PyTorch's step.
+    /// one that waits for it, and a thread with no ranges those of the main one. Outside any, an operator
+    /// will do, and last of all PyTorch's step.
     pub fn whereabouts(
         &self,
         thread: usize,
@@ -197,7 +209,8 @@ impl Cpu {
         mut visit: impl FnMut(Option<Name>, i64, i64),
     ) {
         let own = &self.threads[thread];
-        let waiter = &self.threads[own.waiter.unwrap_or(thread)];
+        let waiter =
+            &self.threads[own.waiter.or(self.main.filter(|_| own.spans.is_empty())).unwrap_or(thread)];
         split_by_first(
             &[&own.phases, &waiter.phases, &own.operators, &waiter.profiler_steps],
             from,

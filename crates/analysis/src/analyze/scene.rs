@@ -133,6 +133,7 @@ impl Loader<'_> {
             });
             thread.order_ranges();
         }
+        self.cpu.find_main();
         let windows = self.process.windows.as_deref().unwrap_or_default().windows(2);
         let holes =
             windows.filter_map(|pair| Some((self.time(pair[0].end_ns?), self.time(pair[1].start_ns))));

@@ -131,8 +131,8 @@ fn peek<'a>(path: &Path, advance: Advance<'a>) -> io::Result<Peeked<'a>> {
 pub fn failure(path: &Path, error: io::Error) -> Error {
     match error.kind() {
         _ if error.raw_os_error().is_some() => Error::read(path)(error),
-        io::ErrorKind::UnexpectedEof => Error::damaged(path, "its compressed data is truncated"),
-        _ => Error::damaged(path, format!("its compressed data is corrupt ({error})")),
+        io::ErrorKind::UnexpectedEof => Error::damaged(path, "its zstd or gzip data is truncated"),
+        _ => Error::damaged(path, format!("its zstd or gzip data is corrupt ({error})")),
     }
 }
 

@@ -64,14 +64,14 @@ fn by_direction(
                 (count + usage.count, size + copy.bytes as f64 * usage.count as f64, time + usage.total);
         }
         format!(
-            "{}: {}{} of {} on average moved {} at {}/s, {words} {}.",
+            "{}: {}{} moved {} at {}/s, {words} {}. The average copy is {}.",
             direction_of(direction).unwrap_or_default().label(),
             counted(count, "copy", "copies"),
             view.per_step(count),
-            bytes(size / count as f64),
             bytes(size),
             bytes(size / time.max(1.0) * 1e9),
             sum.shown(),
+            bytes(size / count as f64),
         )
     };
     let top = directions.top();

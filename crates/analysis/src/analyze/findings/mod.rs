@@ -29,6 +29,8 @@ use crate::text::{duration, with_commas};
 const MIN_SHARE: f64 = 0.05;
 /// But for slow steps, which hurt more than their sum says.
 const MIN_SHARE_OF_SLOW_STEPS: f64 = 0.01;
+/// And for the waits of work that is already queued, which are hard to win back.
+const MIN_SHARE_IN_QUEUES: f64 = 0.1;
 /// A gap longer than this is the program doing something, not the cost of a launch.
 const LAUNCH_GAP_NS: i64 = 500_000;
 /// How many places, kernels or chains a finding names.
@@ -38,6 +40,8 @@ const EXAMPLES: usize = 3;
 pub const COMPUTE_BOUND: f64 = 0.8;
 
 const SLOW_STEPS: &str = "slow-steps";
+const STREAM_WAITS: &str = "stream-waits";
+const LAUNCH_GAPS: &str = "launch-gaps";
 pub const MIGRATIONS: &str = "page-migrations";
 
 type Detector = fn(&View<'_>) -> Option<Draft>;
@@ -55,8 +59,8 @@ const CATALOGUE: [(&str, Detector); 17] = [
     ("exposed-copies", copies::exposed),
     ("device-copies", copies::on_device),
     (MIGRATIONS, copies::migrations),
-    ("stream-waits", queues::stream_waits),
-    ("launch-gaps", queues::launch_gaps),
+    (STREAM_WAITS, queues::stream_waits),
+    (LAUNCH_GAPS, queues::launch_gaps),
     ("exposed-communication", ranks::exposed_communication),
     ("fusible-chain", fusion::fusible_chains),
     ("small-grid", kernels::small_grids),
@@ -93,7 +97,12 @@ impl Draft {
         let Self { title, saving, evidence, advice, place } = self;
         let saving = saving.min(length as f64);
         let share = saving / length as f64;
-        (share >= if id == SLOW_STEPS { MIN_SHARE_OF_SLOW_STEPS } else { MIN_SHARE }).then(|| Finding {
+        let least = match id {
+            SLOW_STEPS => MIN_SHARE_OF_SLOW_STEPS,
+            STREAM_WAITS | LAUNCH_GAPS => MIN_SHARE_IN_QUEUES,
+            _ => MIN_SHARE,
+        };
+        (share >= least).then(|| Finding {
             id,
             title,
             saving,
