@@ -64,7 +64,11 @@ fn build_gate(folder: &Path, target: &str) -> PathBuf {
     }
     let mut flags = vec!["-shared", "-nostdlib", "-fno-builtin", "-fno-stack-protector", "-Wl,-z,nodelete"];
     // Each segment is a mapping to make before forks can be held back.
-    flags.push("-Wl,-z,noseparate-code,-z,norelro");
+    flags.push("-Wl,-z,norelro");
+    // Zig, which links releases, refuses this flag.
+    if env::var_os("CARGO_ZIGBUILD_TARGET").is_none() {
+        flags.push("-Wl,-z,noseparate-code");
+    }
     if target.starts_with("aarch64") {
         // Those would come from libgcc.
         flags.push("-mno-outline-atomics");
