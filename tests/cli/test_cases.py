@@ -31,7 +31,7 @@ def zstd(source, target):
 def test_a_kernel_at_time_zero_is_left_out_and_counted():
     found = analysis(CASES / "zero-timestamp-kernel.json")
     assert [(gpu["span_ns"], gpu["busy_ns"]) for gpu in found["gpus"]] == [(2_900_000, 2_700_000)]
-    assert "1 GPU record was left out for impossible times" in notes(found)
+    assert "1 record was left out for impossible times" in notes(found)
 
 
 def test_a_kernel_that_outlasts_its_stream_is_left_out_of_every_command():
@@ -46,6 +46,66 @@ def test_a_kernel_far_from_every_call_is_left_out(start):
     program = looped(lambda it, _: it.kernel("k", 1000), clock=1e9)
     program.event("kernel", "far", start, 10, device=0, stream=9, correlation=999)
     assert kernels(program.save()) == 20 and analysis("trace.json")["gpus"][0]["span_ns"] < 21e6
+
+
+@pytest.mark.parametrize(
+    ("category", "place", "key", "value"),
+    [
+        ("cuda_runtime", 6, "ts", 0),
+        ("user_annotation", 3, "ts", 0),
+        ("kernel", -1, "dur", 4.29e9),
+        ("kernel", 5, "ts", 1e12 + 3.6e9),
+        ("kernel", 5, "ts", 1e12 - 6e8),
+    ],
+)
+def test_one_record_with_a_wild_time_changes_no_step(category, place, key, value):
+    program = looped(lambda it, _: (it.kernel("k", 1000), it.sync()), clock=1e12)
+    sound = analysis(program.save())["gpus"][0]
+    [event for event in program.events if event["cat"] == category][place][key] = value
+    found = analysis(program.save())
+    assert "1 record was left out" in notes(found)
+    assert found["gpus"][0]["steps"]["median_ns"] == sound["steps"]["median_ns"]
+    assert found["gpus"][0]["span_ns"] <= sound["span_ns"]
+
+
+def test_a_step_whose_work_has_no_record_is_not_slow():
+    program = looped(lambda it, _: it.kernel("k", 1000))
+    lost = [event for event in program.events if event["cat"] == "kernel"][8:11]
+    program.events = [event for event in program.events if event not in lost]
+    found = analysis(program.save())
+    assert found["gpus"][0]["steps"]["slow"] == [] and found["findings"] == []
+
+
+def test_files_that_share_only_some_events_are_no_copies_and_are_named():
+    trace = looped(lambda it, _: (it.kernel("k", 1000), it.sync())).save()
+    Path("job").mkdir()
+    warplight("export", "--to", "0.015", "-o", "job/early.json", trace)
+    warplight("export", "--from", "0.005", "-o", "job/late.json", trace)
+    assert "share some events, which count twice" in warplight("stats", "job").stderr
+    for name in "ab":
+        looped(lambda it, step, name=name: it.kernel(name if 0 < step < 19 else "k", 1000)).save()
+        Path("runs").mkdir(exist_ok=True)
+        Path("trace.json").rename(f"runs/{name}.json")
+    assert kernels("runs") == 40
+    Path("runs/b.json").rename("runs/.b.json")
+    assert "passed over runs/.b.json: it is hidden" in warplight("stats", "runs").stderr
+
+
+def test_zstd_may_begin_with_a_frame_to_skip():
+    zstd((CASES / "xla-trace.json").read_bytes(), "plain.zst")
+    Path("parallel.zst").write_bytes(
+        b"\x50\x2a\x4d\x18\x04\0\0\0size" + Path("plain.zst").read_bytes()
+    )
+    assert kernels("parallel.zst") == 3
+
+
+def test_operators_on_a_gpu_are_not_taken_for_the_cpus():
+    events = [
+        {"ph": "M", "name": "process_name", "pid": 1, "args": {"name": "gpu/0"}},
+        {"ph": "X", "cat": "operator", "name": "Convolution", "pid": 1, "ts": 20, "dur": 100},
+    ]
+    Path("trace.json").write_text(json.dumps({"traceEvents": events}))
+    assert "MXNet" in warplight("analyze", "trace.json", status=1).stderr
 
 
 def test_a_long_last_kernel_and_a_long_branch_of_a_graph_stay():

@@ -1,6 +1,7 @@
 """What counts as a step, and the gate on its time."""
 
 import json
+from pathlib import Path
 
 import pytest
 from harness import TRACES, warplight
@@ -88,6 +89,38 @@ def test_the_gate_limits_the_step_or_the_run_and_gpu_time_on_request(name):
         )
         assert warplight("diff", "--fail-above", "5", *gated, slower, faster).stderr == ""
     warplight("diff", "--fail-on", "gpu-time", lean, stalled, status=2)
+
+
+def stalling(name, stalls, **options):
+    def body(program, step):
+        program.cpu(6000 if stalls(step) else 10)
+        program.kernel("k", 3000)
+        program.sync()
+
+    return looped(body, 60, **options).save(name)
+
+
+def test_the_gate_sees_stalls_that_the_median_hides():
+    pair = stalling("a.json", lambda _: False), stalling("b.json", lambda step: step % 3 == 2)
+    failed = warplight("diff", "--fail-above", "5", *pair, status=1)
+    assert "The mean step rose by 6" in failed.stderr and "The mean step rose" in failed.stdout
+    assert warplight("diff", "--fail-above", "5", *reversed(pair)).stderr == ""
+
+
+def test_the_gate_sees_one_slow_rank():
+    for job, slow in [("before", 1000), ("after", 1300)]:
+        Path(job).mkdir()
+        for rank, length in enumerate([1000] * 7 + [slow]):
+            program = looped(lambda it, _, length=length: it.kernel("k", length), rank=rank)
+            program.save(f"{job}/{rank}.json")
+    failed = warplight("diff", "--fail-above", "5", "before", "after", status=1)
+    assert "The slowest GPU's time rose by 29.97%" in failed.stderr
+
+
+def test_a_longer_warm_up_is_named_and_is_no_rise_in_gpu_time():
+    pair = stalling("a.json", lambda _: False), stalling("b.json", lambda step: step < 9)
+    (note,) = json.loads(warplight("diff", "--json", *pair).stdout)["notes"]
+    assert note.startswith("Warm-up went from 0 to 9 steps")
 
 
 def test_a_rise_within_the_noise_passes_with_a_warning():

@@ -104,7 +104,7 @@ impl Launches {
     pub(crate) fn new(mut calls: Vec<Call>) -> Self {
         // Id 0 stands for none.
         calls.retain(|call| call.correlation != 0);
-        calls.sort_unstable_by_key(|call| (call.correlation, call.start_ns, Reverse(call.end_ns)));
+        calls.sort_by_key(|call| (call.correlation, call.start_ns, Reverse(call.end_ns)));
         calls.dedup_by(|next, kept| next.correlation == kept.correlation && next.start_ns <= kept.end_ns);
         calls.shrink_to_fit();
         Self { calls, last: AtomicUsize::default() }
@@ -216,20 +216,25 @@ struct Span<T> {
 pub(crate) struct Numbering<K> {
     numbers: HashMap<K, u32>,
     pub values: Vec<K>,
+    /// The same value mostly comes many times in a row.
+    latest: u32,
 }
 
 impl<K> Default for Numbering<K> {
     fn default() -> Self {
-        Self { numbers: HashMap::default(), values: Vec::new() }
+        Self { numbers: HashMap::default(), values: Vec::new(), latest: 0 }
     }
 }
 
 impl<K: Copy + Eq + std::hash::Hash> Numbering<K> {
     pub fn number(&mut self, value: K) -> u32 {
-        *self.numbers.entry(value).or_insert_with(|| {
-            self.values.push(value);
-            self.values.len() as u32 - 1
-        })
+        if self.values.get(self.latest as usize) != Some(&value) {
+            self.latest = *self.numbers.entry(value).or_insert_with(|| {
+                self.values.push(value);
+                self.values.len() as u32 - 1
+            });
+        }
+        self.latest
     }
 }
 

@@ -262,6 +262,10 @@ pub fn warn_reader(report: &Report) {
         let (name, reason) = (entry.path.to_string_lossy(), &entry.reason);
         console::say(format_args!("note: passed over {}: {}", for_terminal(&name), for_terminal(reason)));
     }
+    for pair in &report.overlaps {
+        let [one, other] = pair.each_ref().map(|path| for_terminal(&path.to_string_lossy()).to_string());
+        console::say(format_args!("warning: {one} and {other} share some events, which count twice"));
+    }
     if let Ok((count @ 1.., time)) = report.work_of_other_threads() {
         console::say(format_args!(
             "note: left out {} ({}) that other threads launched during those ranges",

@@ -106,6 +106,18 @@ fn is_within(diff: &Diff, gated: Gated, limit: f64) -> bool {
         console::error(format_args!("{what} rose by {rise:.2}%, more than the {limit}% allowed"));
         return false;
     }
+    for (what, change) in diff.hidden.iter().filter(|_| gated == Gated::Elapsed) {
+        let Some(rise) = change.percent().filter(|&rise| rise > limit) else { continue };
+        if change.verdict() == Verdict::Slower {
+            console::error(format_args!("{what} rose by {rise:.2}%, more than the {limit}% allowed"));
+            return false;
+        } else if noise <= limit {
+            let noise = change.noise_percent();
+            console::say(format_args!(
+                "warning: {what} rose by {rise:.1}%, but its noise of ±{noise:.1}% is too wide to judge that; record more steps"
+            ));
+        }
+    }
     // Even a fall may hide a rise past the limit, unless it is far enough from it.
     if noise > limit && rise + noise > limit {
         console::say(format_args!(

@@ -102,7 +102,7 @@ impl<R: Row> AnyBatch for Batch<R> {
 /// A string that many rows use, with its place in the last batch that needed it.
 #[derive(Clone, Default)]
 pub(crate) struct Name {
-    text: Box<str>,
+    pub text: Box<str>,
     found: std::cell::Cell<(u64, Text)>,
 }
 

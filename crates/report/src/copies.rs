@@ -1,12 +1,13 @@
 //! Telling, by what they hold, the files of a folder that repeat each other.
 //!
 //! A copy, an export and a merged file all keep a process's pid or rank, and its events' names, lengths
-//! and ids. An export may hold only a part. So a process repeats another if that one has its first and last event.
+//! and ids. An export may hold only a part. So a process repeats another if that one has a sample of its
+//! events, with the first and the last.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::BuildHasher;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use foldhash::HashMap;
 use foldhash::fast::FixedState;
@@ -18,11 +19,14 @@ use crate::{Process, Report, Result, Scan};
 /// An export moves each rank's times by its host's offset, which is never more than this.
 const MAX_SHIFT_NS: u64 = 60_000_000_000;
 
+/// How many events stand for a process, beside its first and last.
+const SAMPLES: usize = 30;
+
 /// An event's start, and a hash of the rest.
 type Event = (i64, u64);
 
 pub fn drop_copies(report: &mut Report) -> Result<()> {
-    let originals = find_originals(report)?;
+    let (originals, overlaps) = find_originals(report)?;
     let mut by_source: BTreeMap<&Path, Vec<usize>> = BTreeMap::new();
     for (place, process) in report.processes.iter().enumerate() {
         by_source.entry(source(report, process)).or_default().push(place);
@@ -37,14 +41,15 @@ pub fn drop_copies(report: &mut Report) -> Result<()> {
         notes.push(PassedOver::copy(path, source(report, &report.processes[original]), is_whole));
     }
     report.passed_over.extend(notes);
+    report.overlaps = overlaps;
     let mut is_dropped = is_dropped.into_iter();
     report.processes.retain(|_| is_dropped.next() == Some(false));
     report.origin_ns = report.beginning();
     Ok(())
 }
 
-/// For each process, the place of one that it repeats.
-fn find_originals(report: &Report) -> Result<Vec<Option<usize>>> {
+/// For each process, the place of one that it repeats. Then the files that share only some events.
+fn find_originals(report: &Report) -> Result<(Vec<Option<usize>>, BTreeSet<[PathBuf; 2]>)> {
     let processes = &report.processes;
     let mut suspects = suspects(report);
     // The fuller one stays. Of equal ones a recording does, and then a rank's own file before a merged one.
@@ -61,15 +66,15 @@ fn find_originals(report: &Report) -> Result<Vec<Option<usize>>> {
         )
     });
     let mut wanted: HashMap<u64, Vec<(usize, usize, i64)>> = HashMap::default();
+    let mut sample_sizes = vec![0; processes.len()];
     for &place in &suspects {
-        let mut ends: Option<[Event; 2]> = None;
-        each_event(report, &processes[place], |event| {
-            ends = Some(ends.map_or([event; 2], |[first, last]| [first.min(event), last.max(event)]));
-        })?;
-        for (end, (start, hash)) in ends.into_iter().flatten().enumerate() {
-            wanted.entry(hash).or_default().push((place, end, start));
+        let sample = sample(report, &processes[place])?;
+        sample_sizes[place] = sample.len();
+        for (number, (start, hash)) in sample.into_iter().enumerate() {
+            wanted.entry(hash).or_default().push((place, number, start));
         }
     }
+    let mut overlaps = Vec::new();
     let may_be_an_export = |it: &Process| it.host.is_empty() || counts[source(report, it)] > 1;
     let (mut originals, mut is_kept) = (vec![None; processes.len()], vec![false; processes.len()]);
     for place in suspects {
@@ -77,27 +82,49 @@ fn find_originals(report: &Report) -> Result<Vec<Option<usize>>> {
             continue;
         }
         is_kept[place] = true;
-        let (own, mut found) = (&processes[place], BTreeMap::<usize, [bool; 2]>::new());
+        let (own, mut found) = (&processes[place], BTreeMap::<usize, BTreeSet<usize>>::new());
         each_event(report, own, |(start, hash)| {
-            for &(other, end, other_start) in wanted.get(&hash).into_iter().flatten() {
+            for &(other, number, other_start) in wanted.get(&hash).into_iter().flatten() {
                 let theirs = &processes[other];
                 let may_shift = own.rank.is_some()
                     && theirs.rank.is_some()
                     && own.host != theirs.host
                     && (may_be_an_export(own) || may_be_an_export(theirs));
                 if start == other_start || may_shift && start.abs_diff(other_start) < MAX_SHIFT_NS {
-                    found.entry(other).or_default()[end] = true;
+                    found.entry(other).or_default().insert(number);
                 }
             }
         })?;
-        for (other, _) in found.into_iter().filter(|&(other, ends)| ends == [true; 2] && !is_kept[other]) {
-            if may_be_one(own, &processes[other]) && source(report, own) != source(report, &processes[other])
+        for (other, numbers) in found.into_iter().filter(|&(other, _)| !is_kept[other]) {
+            if !may_be_one(own, &processes[other]) || source(report, own) == source(report, &processes[other])
             {
+                continue;
+            } else if numbers.len() == sample_sizes[other] {
                 originals[other].get_or_insert(place);
+            } else {
+                overlaps.push([place, other]);
             }
         }
     }
-    Ok(originals)
+    overlaps.retain(|&[_, other]| originals[other].is_none());
+    let paths = |pair: [usize; 2]| pair.map(|place| source(report, &processes[place]).to_owned());
+    Ok((originals, overlaps.into_iter().map(paths).collect()))
+}
+
+/// A process's first and last event, and others from all over it.
+fn sample(report: &Report, process: &Process) -> Result<BTreeSet<Event>> {
+    let rows = size(process).into_iter().find(|&rows| rows > 0).unwrap_or(0) as usize;
+    let (stride, mut count) = (rows / SAMPLES + 1, 0_usize);
+    let (mut sample, mut ends) = (BTreeSet::new(), None::<[Event; 2]>);
+    each_event(report, process, |event| {
+        ends = Some(ends.map_or([event; 2], |[first, last]| [first.min(event), last.max(event)]));
+        if count.is_multiple_of(stride) {
+            sample.insert(event);
+        }
+        count += 1;
+    })?;
+    sample.extend(ends.into_iter().flatten());
+    Ok(sample)
 }
 
 /// The processes that share a rank or a pid with one of another file. Most folders have none.

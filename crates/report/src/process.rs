@@ -163,7 +163,7 @@ impl Losses {
                 "GPU records with no times (unfinished at exit, or CUPTI ran out of GPU memory)",
             ),
             (self.inverted_time, "records that ended before they started"),
-            (self.impossible_time, "GPU records left out for their impossible times"),
+            (self.impossible_time, "records left out for their impossible times"),
             (self.unread_buffers, "CUPTI buffers that ended in an unreadable record"),
             (
                 self.abandoned_calls,

@@ -1,7 +1,7 @@
 //! An open report, and scanning its tables.
 
 use std::any::Any;
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
@@ -31,6 +31,8 @@ pub struct Report {
     pub runs: Vec<Run>,
     /// The entries of a folder that add nothing to the report.
     pub passed_over: Vec<PassedOver>,
+    /// Files of a folder that share some events, which count twice.
+    pub overlaps: BTreeSet<[PathBuf; 2]>,
     /// By process id, the logs that are read in place.
     logs: HashMap<String, Snapshot>,
     /// By process id, the folders of tables that are not in `folder`.
@@ -139,6 +141,7 @@ impl Report {
             processes,
             runs,
             passed_over: Vec::new(),
+            overlaps: BTreeSet::new(),
             logs,
             homes,
             _scratch,

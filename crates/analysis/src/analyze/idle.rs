@@ -9,6 +9,7 @@ use super::scene::Scene;
 use super::stretches::Stretches;
 use super::sweep::overlap;
 use super::work::Op;
+use crate::projection::Numbering;
 
 /// Launched work that starts within this is not waiting for anything.
 const PROMPT_NS: i64 = 20_000;
@@ -79,12 +80,20 @@ impl<'a> Idle<'a> {
         let (doubtful, whole, in_window, by_range) = Default::default();
         let gaps = Vec::with_capacity(ops.len());
         let mut idle = Self { ops, gaps, doubtful, whole, in_window, by_range, window };
+        let mut streams = Numbering::default();
+        let stream_of_lane: Vec<u32> =
+            scene.lanes.values.iter().map(|lane| streams.number((lane.process, lane.stream))).collect();
         // For each stream, when its latest work was launched.
-        let mut latest: HashMap<(u32, u32), i64> = HashMap::default();
+        let mut latest = vec![i64::MIN; streams.values.len()];
         let mut last = &ops[0];
         for (place, op) in ops.iter().enumerate() {
             let lane = scene.lane(op);
-            let previous = latest.insert((lane.process, lane.stream), op.called).unwrap_or(i64::MIN);
+            let previous =
+                std::mem::replace(&mut latest[stream_of_lane[op.lane as usize] as usize], op.called);
+            if op.start <= last.end {
+                last = if op.end >= last.end { op } else { last };
+                continue;
+            }
             filtered_out.each_outside(last.end, op.start, |start, end| {
                 let cpu = &scene.cpus[lane.process as usize];
                 let (cause, from) =
@@ -102,7 +111,7 @@ impl<'a> Idle<'a> {
                     idle.doubtful.push(from, end);
                 }
             });
-            last = if op.end >= last.end { op } else { last };
+            last = op;
         }
         idle
     }

@@ -234,6 +234,7 @@ pub struct StepTimes {
     pub warm_up: usize,
     /// Of the steady ones.
     pub median: Estimate,
+    pub mean: Estimate,
 }
 
 #[derive(Clone, Copy)]

@@ -63,9 +63,8 @@ fn lost_work(reports: &[Report], analysis: &Analysis) -> Option<String> {
 fn impossible_times(reports: &[Report], _: &Analysis) -> Option<String> {
     let count: u64 =
         reports.iter().flat_map(|report| &report.processes).map(|it| it.losses.impossible_time).sum();
-    (count > 0).then(|| {
-        format!("{} left out for impossible times.", counted(count, "GPU record was", "GPU records were"))
-    })
+    (count > 0)
+        .then(|| format!("{} left out for impossible times.", counted(count, "record was", "records were")))
 }
 
 /// The page and the JSON travel without their command line.

@@ -49,7 +49,8 @@ impl Scene {
             scene.cpus.push(cpu);
         }
         for ops in &mut scene.gpus {
-            ops.sort_unstable_by_key(|op| (op.start, op.called));
+            // Each table, and each stream in it, is mostly in order already.
+            ops.sort_by_key(|op| (op.start, op.called));
             guess_missing_calls(ops, &scene.lanes.values);
         }
         Ok(scene)

@@ -39,6 +39,8 @@ pub struct Step {
     pub filtered_out: i64,
     /// As its name or payload gives it, or else counting from 1.
     pub number: u32,
+    /// Work that it waited for has no record, so its length is not known.
+    pub is_doubtful: bool,
 }
 
 impl Step {
@@ -86,8 +88,8 @@ impl Typical {
     }
 
     pub fn finds_slow(&self, step: &Step) -> bool {
-        step.duration() as f64 - self.median
-            > (SLOW_SHARE * self.median).max(SLOW_DEVIATIONS * self.deviation)
+        let margin = (SLOW_SHARE * self.median).max(SLOW_DEVIATIONS * self.deviation);
+        !step.is_doubtful && step.duration() as f64 - self.median > margin
     }
 }
 
@@ -182,7 +184,13 @@ impl Steps {
                 |time| cpu.threads[thread].phases.at(time).is_some_and(|name| name != spans[0].name);
             shorten_last(&mut all, tails, is_in_a_phase);
         }
-        all.iter_mut().for_each(|step| step.filtered_out = filtered_out.between(step.start, step.end));
+        // A step starts when the GPU has done with the one before, so that one's launches count too.
+        let mut since = all[0].began;
+        for step in &mut all {
+            step.filtered_out = filtered_out.between(step.start, step.end);
+            step.is_doubtful = cpu.first_without_record(since - 1, step.next).is_some();
+            since = step.began;
+        }
         let late = Typical::of_steps(&all[all.len() / 2..]);
         let warm_up = all[..all.len() / 2].iter().take_while(|step| late.finds_slow(step)).count();
         let typical = Typical::of_steps(&all[warm_up..]);
@@ -358,7 +366,7 @@ impl<'a> Candidate<'a> {
             let holds_a_step = || self.work.between(began, span.end) >= share_needed * self.usual_work;
             let next = next.or_else(|| holds_a_step().then_some(span.end))?;
             let number = numbers.as_ref().map_or(place as u32 + 1, |numbers| numbers[place]);
-            Some(Step { began, next, start: began, end: next, filtered_out: 0, number })
+            Some(Step { began, next, start: began, end: next, filtered_out: 0, number, is_doubtful: false })
         };
         self.instances.iter().enumerate().filter_map(step).collect()
     }

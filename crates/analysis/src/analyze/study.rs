@@ -259,7 +259,10 @@ fn step_times(steps: &Steps, busy: impl Fn(&Step) -> i64) -> StepTimes {
     // A median is about a quarter less sure than a mean, and a few steps say little of their spread.
     let count = steps.steady().len() as f64;
     let error = 1.25 * steps.typical.deviation / count.sqrt() * (1.0 + 1.0 / (count - 1.0).max(1.0));
+    let mut durations = Moments::default();
+    steps.steady().iter().for_each(|step| durations.add(step.duration() as f64));
     StepTimes {
+        mean: durations.mean(),
         range: steps.range.clone(),
         all: steps.all.iter().enumerate().map(time).collect(),
         warm_up: steps.warm_up,

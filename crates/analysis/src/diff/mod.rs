@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use warplight_report::{Report, Result};
 
-use crate::analyze::model::{Activity, Cause, Estimate, Gpu, Tally};
+use crate::analyze::model::{Activity, Cause, Estimate, Gpu, StepTimes, Tally};
 use crate::analyze::{Analysis, Choice, analyze, quoted, sounds_like_a_step};
 use crate::text::duration;
 
@@ -83,6 +83,8 @@ pub struct Diff {
     pub gpu_time: Change,
     /// A step's median, or the span, as a mean over the GPUs.
     pub elapsed: Change,
+    /// What that figure can hide: steps that are slow only now and then, and one slow GPU of several.
+    pub hidden: Vec<(&'static str, Change)>,
     /// Each activity's time, summed over the GPUs. Their spread is not known.
     parts: [[f64; 2]; Activity::ALL.len()],
     /// Busy time in warm-up and outside the steps, where that is left out.
@@ -174,6 +176,20 @@ impl Diff {
             Some(steps) if per_step => Some(steps.median),
             _ => run.cpu.as_ref().map(|cpu| Estimate { value: (cpu.span.1 - cpu.span.0) as f64, error: 0.0 }),
         };
+        let slowest =
+            |run: usize| gpus(run).map(|gpu| elapsed(gpu, 1)).max_by(|a, b| a.value.total_cmp(&b.value));
+        let mean_step = |run: usize| {
+            let steps = gpus(run).flat_map(|gpu| &gpu.steps).chain(runs[run].cpu_steps());
+            steps.map(|steps| steps.mean).max_by(|a, b| a.value.total_cmp(&b.value)).filter(|_| per_step)
+        };
+        let has_several = gpus(0).chain(gpus(1)).count() > 2;
+        let hidden = [
+            ("The slowest GPU's time", [0, 1].map(|run| slowest(run).filter(|_| has_several))),
+            ("The mean step", [0, 1].map(mean_step)),
+        ];
+        let hidden = hidden.into_iter().filter_map(|(what, [before, after])| {
+            Some((what, Change { before: before?, after: after?, counts: [1.0; 2] }))
+        });
         let elapsed = match runs.each_ref().map(on_cpu) {
             [Some(before), Some(after)] => Change { before, after, counts: [1.0; 2] },
             _ => summed(&elapsed),
@@ -184,6 +200,7 @@ impl Diff {
             gpus: runs.each_ref().map(|run| run.gpus.len()),
             gpu_time: summed(&|gpu, _| if per_step { gpu.busy_per_step } else { gpu.busy }),
             elapsed,
+            hidden: hidden.collect(),
             parts: Activity::ALL
                 .map(|activity| [0, 1].map(|run| gpus(run).map(|gpu| part(gpu, activity)).sum())),
             outside: runs
@@ -222,6 +239,12 @@ impl Diff {
         for (run, which) in runs.iter().zip(["Before", "After"]) {
             self.notes.extend(run.doubts.iter().map(|doubt| format!("{which}: {doubt}")));
         }
+        let shown = self.elapsed.percent().unwrap_or(0.0).max(0.0);
+        for (what, change) in self.hidden.iter().filter(|(_, it)| it.verdict() == Verdict::Slower) {
+            let percent = change.percent().filter(|percent| *percent > shown + 100.0 * LEEWAY);
+            self.notes.extend(percent.map(|percent| format!("{what} rose by {percent:.1}%.")));
+        }
+        self.notes.extend(self.step.as_ref().and_then(|_| longer_warm_up(runs)));
         let why = match found {
             _ if whole || self.step.is_some() => None,
             [Some(before), Some(after)] => {
@@ -277,7 +300,9 @@ impl Diff {
 
     /// A regression there would otherwise pass for no change at all.
     fn rise_outside_steps(&self, [before, after]: &[Analysis; 2]) -> Option<String> {
-        let rise = self.outside[1] - self.outside[0];
+        // A step that now counts as warm-up brings its usual work along.
+        let moved = self.steps[1].1.saturating_sub(self.steps[0].1).saturating_sub(1) as f64;
+        let rise = self.outside[1] - self.outside[0] - moved * self.gpu_time.after.value;
         if rise <= (OUTSIDE_SHARE * busy(after)).max(OUTSIDE_STEPS * self.gpu_time.after.value) {
             return None;
         }
@@ -294,6 +319,24 @@ impl Diff {
             duration(most),
         ))
     }
+}
+
+/// Unset unless it rose by more than a few steps' time.
+fn longer_warm_up(runs: &[Analysis; 2]) -> Option<String> {
+    let (before, after) = (runs[0].steps()?, runs[1].steps()?);
+    let excess = |steps: &StepTimes| -> f64 {
+        steps.all[..steps.warm_up].iter().map(|step| step.duration as f64 - steps.median.value).sum()
+    };
+    let rise = excess(after) - excess(before);
+    (after.warm_up > before.warm_up + 1 && rise > OUTSIDE_STEPS * after.median.value).then(|| {
+        format!(
+            "Warm-up went from {} to {} steps, and costs {} more. The comparison and --fail-above leave that out; \
+             --whole includes it.",
+            before.warm_up,
+            after.warm_up,
+            duration(rise),
+        )
+    })
 }
 
 fn paired<R>(runs: [&[(String, R)]; 2], tally: fn(&R) -> &Tally, per_step: bool) -> Vec<(String, Change)> {

@@ -1,6 +1,8 @@
-//! Telling GPU work whose times cannot be true. One such record would swamp every total.
+//! Telling records whose times cannot be true. One such record would swamp every total.
 
 use foldhash::HashMap;
+
+use warplight_core::names::is_launch;
 
 use crate::Row;
 use crate::tables::{ApiCall, GpuWork, Graph, Kernel, Memcpy, Memset};
@@ -10,6 +12,8 @@ const HOUR_NS: i64 = 3600 * SECOND_NS;
 const DAY_NS: i64 = 24 * HOUR_NS;
 /// A kernel may overlap the next on its stream, but not by this much.
 const OVERLAP_NS: i64 = 1_000_000;
+/// Work is far from the CPU's events if it is a second away, and this many times their length.
+const FAR_LENGTHS: i64 = 10;
 
 /// The first start and the last end of some events.
 #[derive(Clone, Copy)]
@@ -37,23 +41,54 @@ pub struct Bounds {
     /// Of the starts of GPU work, without those that are 0.
     starts: Extent,
     last_end: i64,
+    /// Of the CPU's events that start at 0, and of the calls among them. They are in no other extent
+    /// unless they are believed.
+    at_zero: [Extent; 2],
 }
 
 impl Bounds {
     pub fn new() -> Self {
-        Self { cpu: Extent::EMPTY, calls: Extent::EMPTY, starts: Extent::EMPTY, last_end: i64::MIN }
+        let none = Extent::EMPTY;
+        Self { cpu: none, calls: none, starts: none, last_end: i64::MIN, at_zero: [none; 2] }
     }
 
     pub fn add<R: Row>(&mut self, start: i64, end: i64) {
         self.last_end = self.last_end.max(end);
+        let [cpu, calls] = match start {
+            0 => self.at_zero.each_mut(),
+            _ => [&mut self.cpu, &mut self.calls],
+        };
         if ![Kernel::INDEX, Memcpy::INDEX, Memset::INDEX, Graph::INDEX].contains(&R::INDEX) {
-            self.cpu.add(start, end);
+            cpu.add(start, end);
         } else if start != 0 {
             self.starts.add(start, start);
         }
         if R::INDEX == ApiCall::INDEX {
-            self.calls.add(start, end);
+            calls.add(start, end);
         }
+    }
+
+    /// Once all are added, says whether the CPU's events that start at 0 are believed. That time stands for
+    /// an unknown one if everything else is over an hour later.
+    pub fn settle_zeros(&mut self) -> bool {
+        let ([cpu, calls], others) = (self.at_zero, self.cpu.first.min(self.starts.first));
+        let is_believed = others == i64::MAX || others <= cpu.last.max(0) + HOUR_NS;
+        if is_believed {
+            self.cpu.add(cpu.first, cpu.last);
+            self.calls.add(calls.first, calls.last);
+        }
+        is_believed
+    }
+
+    /// Work outside this is far from the CPU's events. Unset if there is none, or if all of it is on one
+    /// side, as when the GPU has another clock.
+    pub fn reach(&self) -> Option<Extent> {
+        if self.calls.is_empty() || self.starts.last < self.cpu.first || self.starts.first > self.cpu.last {
+            return None;
+        }
+        let margin = (self.cpu.last - self.cpu.first).saturating_mul(FAR_LENGTHS).max(SECOND_NS);
+        let (first, last) = (self.cpu.first.saturating_sub(margin), self.cpu.last.saturating_add(margin));
+        (self.starts.first < first || self.last_end > last).then_some(Extent { first, last })
     }
 
     /// A time near the beginning that no damaged record has.
@@ -82,6 +117,38 @@ impl Bounds {
         }
         let is_unknown = start == 0 && self.calls.first > if end == 0 { 0 } else { SECOND_NS };
         is_unknown || start < self.calls.first - HOUR_NS || start > self.calls.last + DAY_NS
+    }
+}
+
+/// Finds the work that is far from the CPU's events, and that its process's calls contradict.
+pub struct Strays {
+    reach: Extent,
+    /// The least and greatest correlation id of the launches.
+    ids: Option<(u32, u32)>,
+    /// The whole device was waited for after the last launch.
+    ends_with_sync: bool,
+}
+
+impl Strays {
+    pub fn new(reach: Extent) -> Self {
+        Self { reach, ids: None, ends_with_sync: false }
+    }
+
+    /// Calls come in order of start.
+    pub fn add_call(&mut self, name: &str, id: u32) {
+        if is_launch(name) {
+            self.ids = Some(self.ids.map_or((id, id), |(least, most)| (least.min(id), most.max(id))));
+            self.ends_with_sync = false;
+        } else if name.contains("DeviceSynchronize") || name.contains("CtxSynchronize") {
+            self.ends_with_sync = true;
+        }
+    }
+
+    pub fn has(&self, row: &impl GpuWork, start: i64, end: i64) -> bool {
+        let id = row.correlation();
+        let was_launched_later =
+            id != 0 && self.ids.is_some_and(|(least, most)| (least..=most).contains(&id));
+        start < self.reach.first && was_launched_later || end > self.reach.last && self.ends_with_sync
     }
 }
 

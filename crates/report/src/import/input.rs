@@ -115,7 +115,7 @@ fn peek<'a>(path: &Path, advance: Advance<'a>) -> io::Result<Peeked<'a>> {
     };
     let file = File::open(path)?;
     let plain = split(Box::new(Counted { size: file.metadata()?.len(), file, advance }), None)?;
-    let (is_gzip, is_zstd) = (plain.head.starts_with(GZIP), plain.head.starts_with(ZSTD));
+    let (is_gzip, is_zstd) = (plain.head.starts_with(GZIP), is_zstd(&plain.head));
     if !is_gzip && !is_zstd {
         return Ok(plain);
     }
@@ -125,6 +125,11 @@ fn peek<'a>(path: &Path, advance: Advance<'a>) -> io::Result<Peeked<'a>> {
     } else {
         split(Box::new(zstd::Decoder::with_buffer(packed)?), Some("zstd -d"))
     }
+}
+
+/// `pzstd` begins with a frame that is to be skipped.
+fn is_zstd(head: &[u8]) -> bool {
+    head.starts_with(ZSTD) || matches!(head, [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..])
 }
 
 /// The error for a failed read. One that is not the system's comes from unpacking.
@@ -140,7 +145,7 @@ pub fn failure(path: &Path, error: io::Error) -> Error {
 pub fn reason_to_pass_over(path: &Path) -> Option<String> {
     if !path.is_file() {
         return Some(if path.is_dir() { "it is a folder" } else { "it is not a file" }.into());
-    } else if has_extension(&unpacked(path), &TRACE_EXTENSIONS) {
+    } else if is_named_like_a_trace(path) {
         return None;
     }
     let Ok(peeked) = peek(path, &|_| {}) else { return Some("it cannot be read".into()) };
@@ -149,6 +154,10 @@ pub fn reason_to_pass_over(path: &Path) -> Option<String> {
     let begins_like_one =
         head.starts_with(SQLITE) || opens && head.windows(key.len()).any(|bytes| bytes == key);
     other_format(path, &peeked).or_else(|| (!begins_like_one).then(|| "it is not a trace".into()))
+}
+
+pub fn is_named_like_a_trace(path: &Path) -> bool {
+    has_extension(&unpacked(path), &TRACE_EXTENSIONS)
 }
 
 pub fn may_hold_a_trace(path: &Path) -> bool {

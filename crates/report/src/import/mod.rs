@@ -77,6 +77,11 @@ pub(crate) fn import(name: &Path, progress: Progress<'_>) -> Result<Imported> {
             files.push(path);
         }
     }
+    for entry in fs::read_dir(name).into_iter().flatten().flatten() {
+        if !folder::is_shown(&entry) && input::is_named_like_a_trace(&entry.path()) {
+            passed_over.push(PassedOver { path: entry.path(), reason: "it is hidden".into() });
+        }
+    }
     files.extend((!is_folder).then(|| name.to_owned()));
     let scratch = Scratch::create()?;
     let mut processes = Vec::new();

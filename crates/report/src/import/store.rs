@@ -7,7 +7,7 @@ use std::path::Path;
 
 use foldhash::HashMap;
 
-use super::impossible::{Bounds, Extent, Overruns};
+use super::impossible::{Bounds, Extent, Overruns, Strays};
 use super::scratch::no_room;
 use super::sorter::{Owner, Sorter};
 use super::{Advance, MAX_NAME_BYTES, name_too_long, strings};
@@ -117,6 +117,7 @@ impl<'a> Store<'a> {
     pub fn finish(mut self, mut trace: Trace, number: usize, advance: Advance<'_>) -> Result<Vec<Process>> {
         self.sorter.finish().map_err(no_room)?;
         let strings = self.strings.finish().map_err(no_room)?;
+        let believes_zeros = self.bounds.settle_zeros();
         let is_of_epoch = self.bounds.beginning() >= EPOCH_SCALE;
         let origin = if is_of_epoch { 0 } else { trace.origin_ns.clamp(0, MAX_TIME) };
         let mut kept = self.bounds.cpu;
@@ -135,7 +136,9 @@ impl<'a> Store<'a> {
                 rows: Batcher::new(|_| true, &mut sink),
                 origin,
                 bounds: &self.bounds,
+                believes_zeros,
                 overruns: Overruns::new(&self.bounds),
+                strays: None,
                 kept: &mut kept,
                 impossible: 0,
                 copied: 0,
@@ -175,7 +178,9 @@ struct Copier<'a, 'b> {
     rows: Batcher<'b>,
     origin: i64,
     bounds: &'a Bounds,
+    believes_zeros: bool,
     overruns: Overruns,
+    strays: Option<Strays>,
     /// Of the whole file's rows that are not left out.
     kept: &'a mut Extent,
     impossible: u64,
@@ -191,6 +196,7 @@ impl Copier<'_, '_> {
                 self.$copy(|start_ns, duration_ns, row: $row| $row { start_ns, duration_ns, ..row })?;
             )*};
         }
+        self.strays = self.bounds.reach().map(|reach| self.read_calls(Strays::new(reach))).transpose()?;
         plain!(copy_work: Kernel, Memcpy, Memset, Graph);
         plain!(copy: ApiCall, Synchronization, Allocation, Overhead, Mark);
 
@@ -210,9 +216,23 @@ impl Copier<'_, '_> {
         Ok(unfinished)
     }
 
+    fn read_calls(&mut self, mut strays: Strays) -> Result<Strays> {
+        let mut merge = self.sorter.merge::<ApiCall>(self.owners).map_err(no_room)?;
+        while let Some((.., call)) = merge.take().map_err(no_room)? {
+            if call.name != Text::default() {
+                strays.add_call(&self.strings.get(call.name).map_err(no_room)?.text, call.correlation);
+            }
+        }
+        Ok(strays)
+    }
+
     fn copy<R: Row>(&mut self, mut complete: impl FnMut(i64, i64, R) -> R) -> Result<()> {
         let mut merge = self.sorter.merge(self.owners).map_err(no_room)?;
         while let Some((start, duration, row)) = merge.take().map_err(no_room)? {
+            if start == 0 && !self.believes_zeros {
+                self.impossible += 1;
+                continue;
+            }
             let duration = if duration == OPEN { self.bounds.end() - start } else { duration };
             self.put(complete(self.origin + start, duration, row))?;
         }
@@ -222,7 +242,8 @@ impl Copier<'_, '_> {
     fn copy_work<R: GpuWork>(&mut self, complete: impl Fn(i64, i64, R) -> R) -> Result<()> {
         let (mut merge, mut late) = (self.sorter.merge::<R>(self.owners).map_err(no_room)?, Vec::new());
         while let Some((start, duration, row)) = merge.take().map_err(no_room)? {
-            if self.bounds.is_misplaced(start, start + duration) {
+            let is_stray = self.strays.as_ref().is_some_and(|it| it.has(&row, start, start + duration));
+            if is_stray || self.bounds.is_misplaced(start, start + duration) {
                 self.impossible += 1;
             } else if self.overruns.ends_in_time(&row, start, start + duration) {
                 self.kept.add(start, start + duration);

@@ -285,11 +285,7 @@ impl<'a> Reader<'a> {
     }
 
     fn line(&self) -> usize {
-        // Sums of single bytes are the ones that get vectorised.
-        let count = |bytes: &[u8]| {
-            usize::from(bytes.iter().fold(0_u8, |sum, &byte| sum.wrapping_add((byte == b'\n').into())))
-        };
-        1 + self.lines + self.buffer[..self.place].chunks(128).map(count).sum::<usize>()
+        1 + self.lines + memchr::memchr_iter(b'\n', &self.buffer[..self.place]).count()
     }
 
     fn position(&self) -> String {

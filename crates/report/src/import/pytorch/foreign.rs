@@ -6,14 +6,17 @@ use super::event::{Event, Kind};
 use crate::import::store::Refusal;
 
 /// Categories that give a tool away.
-const TOOLS: [(&str, &str); 6] = [
+const TOOLS: [(&str, &str); 7] = [
     ("Op", "a timeline of TensorFlow 1"),
     ("Session", "a profile of ONNX Runtime"),
     ("Node", "a profile of ONNX Runtime"),
     ("CUDA functions", "a trace of PyTorch's legacy autograd profiler"),
     ("/device:TPU", "a trace of a TPU"),
+    (MXNET_GPU, "a profile of MXNet"),
     ("fee", "a trace of VizTracer"),
 ];
+/// How the name of a GPU's process begins there. Its events have the category of PyTorch's old operators.
+const MXNET_GPU: &str = "gpu/";
 const GPU_WORDS: [&str; 9] = ["gpu", "cuda", "kernel", "stream", "device", "rocm", "xpu", "ascend", "mtia"];
 const MAX_LABELS: usize = 64;
 
@@ -33,6 +36,10 @@ impl Foreign {
         let Event { head, args, .. } = event;
         match (&head.phase.0[..], kind) {
             (b"M", _) if head.name.0 == b"process_name" && self.process_names.len() < MAX_LABELS => {
+                if args.name.0.starts_with(MXNET_GPU.as_bytes()) {
+                    self.labels.insert(MXNET_GPU.into());
+                    self.has_unknown_events = true;
+                }
                 self.process_names.push((head.pid.0.clone(), args.name.text()));
             }
             (b"X", Some(Kind::Kernel | Kind::Memcpy | Kind::Memset | Kind::Graph)) => {
