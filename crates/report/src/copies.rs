@@ -25,6 +25,9 @@ const SAMPLES: usize = 30;
 /// An event's start, and a hash of the rest.
 type Event = (i64, u64);
 
+/// Pairs of files that share some events.
+pub type Overlaps = BTreeSet<[PathBuf; 2]>;
+
 pub fn drop_copies(report: &mut Report) -> Result<()> {
     let (originals, overlaps) = find_originals(report)?;
     let mut by_source: BTreeMap<&Path, Vec<usize>> = BTreeMap::new();
@@ -49,7 +52,7 @@ pub fn drop_copies(report: &mut Report) -> Result<()> {
 }
 
 /// For each process, the place of one that it repeats. Then the files that share only some events.
-fn find_originals(report: &Report) -> Result<(Vec<Option<usize>>, BTreeSet<[PathBuf; 2]>)> {
+fn find_originals(report: &Report) -> Result<(Vec<Option<usize>>, Overlaps)> {
     let processes = &report.processes;
     let mut suspects = suspects(report);
     // The fuller one stays. Of equal ones a recording does, and then a rank's own file before a merged one.

@@ -1,7 +1,7 @@
 //! An open report, and scanning its tables.
 
 use std::any::Any;
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
@@ -32,7 +32,7 @@ pub struct Report {
     /// The entries of a folder that add nothing to the report.
     pub passed_over: Vec<PassedOver>,
     /// Files of a folder that share some events, which count twice.
-    pub overlaps: BTreeSet<[PathBuf; 2]>,
+    pub overlaps: crate::copies::Overlaps,
     /// By process id, the logs that are read in place.
     logs: HashMap<String, Snapshot>,
     /// By process id, the folders of tables that are not in `folder`.
@@ -141,7 +141,7 @@ impl Report {
             processes,
             runs,
             passed_over: Vec::new(),
-            overlaps: BTreeSet::new(),
+            overlaps: Default::default(),
             logs,
             homes,
             _scratch,

@@ -186,19 +186,23 @@ impl Tallies {
     /// Gives each range the work that it [owns](warplight_report::ownership).
     pub fn add_gpu_time(&mut self, scene: &Scene, ops: &[Op], launches: &[Launch], steps: Option<&Steps>) {
         let mut by_thread: BTreeMap<(u32, usize), Launched> = BTreeMap::new();
-        for op in launches.iter().map(|&(_, op)| &ops[op as usize]) {
-            let Some((cpu, own)) = scene.launcher(op) else { continue };
+        let op = |launch: &Launch| &ops[launch.1 as usize];
+        for run in launches.chunk_by(|a, b| op(a).lane == op(b).lane) {
+            let Some((cpu, own)) = scene.launcher(op(&run[0])) else { continue };
             for thread in [Some(own), cpu.threads[own].waiter].into_iter().flatten() {
                 if !cpu.threads[thread].spans.is_empty() {
-                    by_thread.entry((scene.lane(op).process, thread)).or_default().add(op);
+                    let launched = by_thread.entry((scene.lane(op(&run[0])).process, thread)).or_default();
+                    run.iter().for_each(|launch| launched.add(op(launch)));
                 }
             }
         }
         for ((process, thread), launched) in by_thread {
             for spans in scene.cpus[process as usize].threads[thread].ranges() {
-                let mut series = Series::default();
+                let (mut series, mut first) = (Series::default(), 0);
                 for span in outermost(spans) {
-                    let time = launched.between(span.start, span.end);
+                    first = launched.count_before(span.start, first);
+                    let last = launched.count_before(span.end, first);
+                    let time = launched.time_of_first(last) - launched.time_of_first(first);
                     series.add(steps.and_then(|steps| steps.steady_at(span.start)), time as i64);
                 }
                 series.add_to(&mut self.range(scene, spans[0].name).gpu, steps);
@@ -248,9 +252,15 @@ impl Launched {
         self.0.push((op.called, self.0.last().map_or(0.0, |last| last.1) + op.duration() as f64));
     }
 
-    fn between(&self, from: i64, to: i64) -> f64 {
-        let before =
-            |time: i64| self.0[..self.0.partition_point(|it| it.0 < time)].last().map_or(0.0, |last| last.1);
-        before(to) - before(from)
+    /// How many came before this time, given that `known` did. The answer is mostly near that.
+    fn count_before(&self, time: i64, known: usize) -> usize {
+        const NEAR: usize = 16;
+        let rest = &self.0[known..];
+        let candidates = if rest.get(NEAR).is_some_and(|it| it.0 >= time) { &rest[..NEAR] } else { rest };
+        known + candidates.partition_point(|it| it.0 < time)
+    }
+
+    fn time_of_first(&self, count: usize) -> f64 {
+        self.0[..count].last().map_or(0.0, |last| last.1)
     }
 }
