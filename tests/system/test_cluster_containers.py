@@ -83,6 +83,7 @@ def test_a_capture_range_reaches_a_pyxis_step(cluster, tester):
 
 @pytest.mark.parametrize("by", ["flag", "variable"])
 def test_the_users_own_mounts_stay_and_any_name_will_do(cluster, tester, by):
+    before = set(tester.home.glob("warplight-*"))
     Path("data").write_text("mine\n")
     mounts = f"{Path.cwd()}/data:/data:ro"
     flags = ["--container-mounts", mounts] if by == "flag" else []
@@ -93,7 +94,7 @@ def test_the_users_own_mounts_stay_and_any_name_will_do(cluster, tester, by):
     words = ["warplight", "profile", "-o", "a:b, c", *command]
     report = Report("a:b, c", on_login_node(cluster, tester, *words, env=None if flags else env))
     assert_exact(report, tester)
-    assert report.stdout == "mine\n" and list(tester.home.glob("warplight-*")) == []
+    assert report.stdout == "mine\n" and set(tester.home.glob("warplight-*")) == before
 
 
 def test_a_node_that_cannot_see_the_report_runs_its_ranks_and_is_missed(cluster, tester, enroot):
