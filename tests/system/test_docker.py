@@ -10,20 +10,10 @@ from pathlib import Path
 import pytest
 from dockerd import FAR, PORT
 from harness import Report, run, wait_until
-from testbed import OPS, TESTER, WORK, assert_exact
+from testbed import HOT, OPS, TESTER, WINDOW, WORK, assert_exact
 
 RUN = ["docker", "run", "--rm", "--network", "none"]
 LOCKED = ["--cap-drop", "ALL", "--read-only", "--security-opt", "no-new-privileges"]
-WINDOW = ["-c", "nvtx", "-p", "hot", "--capture-range-end", "stop"]
-HOT = [
-    "kernel,before,5,10",
-    "push,hot",
-    "kernel,inside,7,10",
-    "sync",
-    "pop",
-    "kernel,after,5,10",
-    "sync",
-]
 
 
 def staged(user):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from harness import Report, run, wait_until
-from testbed import OPS, TESTER, WORK, assert_exact
+from testbed import HOT, OPS, TESTER, WINDOW, WORK, assert_exact
 
 BARE = ["--rm", "--pull", "never", "--cap-drop", "ALL", "--read-only", "--network", "none"]
 PODMAN = ["podman", "run", *BARE]
@@ -78,17 +78,8 @@ def test_a_report_and_a_cache_on_a_noexec_mount_still_record(root):
 
 
 def test_a_capture_range_reaches_a_container_of_another_user(tester):
-    ops = [
-        "kernel,before,5,10",
-        "push,hot",
-        "kernel,inside,7,10",
-        "sync",
-        "pop",
-        "kernel,after,5,10",
-        "sync",
-    ]
-    flags = ["-c", "nvtx", "-p", "hot", "--capture-range-end", "stop", *PODMAN, "--user", "4321"]
-    report = tester.profile(*flags, tester.image(), "/bin/workload", *ops)
+    flags = [*WINDOW, *PODMAN, "--user", "4321"]
+    report = tester.profile(*flags, tester.image(), "/bin/workload", *HOT)
     assert report.counts("kernels") == {"inside": 7}
 
 

@@ -14,6 +14,17 @@ CONDA = ROOT / "target/system-tools/conda"
 TESTER = pwd.getpwnam("warplight-test")
 OPS = ["repeat,3", "push,step", "kernel,saxpy,10,5000", "pop", "join", "memcpy,h2d,64,2", "sync"]
 WORK = ["/bin/workload", *OPS]
+# A capture range, and ops that launch 7 kernels inside it.
+WINDOW = ["-c", "nvtx", "-p", "hot", "--capture-range-end", "stop"]
+HOT = [
+    "kernel,before,5,10",
+    "push,hot",
+    "kernel,inside,7,10",
+    "sync",
+    "pop",
+    "kernel,after,5,10",
+    "sync",
+]
 APPLETS = "cat chmod dd env grep head ls mkdir rm sh sleep tr true wc"
 
 

@@ -4,7 +4,7 @@ use std::io;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
-use warplight_analysis::diff::{Diff, Verdict, analyze_both};
+use warplight_analysis::diff::{Change, Diff, Verdict, analyze_both};
 
 use crate::analyze::Step;
 use crate::stdout::print;
@@ -92,7 +92,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     Ok(if passes { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-/// Says why not, or why the answer cannot be trusted.
+/// Whether the gate passes. It prints an error if not, and a warning if noise leaves the answer in doubt.
 fn is_within(diff: &Diff, gated: Gated, limit: f64) -> bool {
     let (what, change) = match gated {
         Gated::Elapsed => (diff.subject(), &diff.elapsed),
@@ -102,16 +102,23 @@ fn is_within(diff: &Diff, gated: Gated, limit: f64) -> bool {
     if diff.lacks_noise() {
         console::say("warning: one measurement cannot show the noise; record several steps");
     }
-    if rise > limit && change.verdict() == Verdict::Slower {
-        console::error(format_args!("{what} rose by {rise:.2}%, more than the {limit}% allowed"));
+    let fails = |what: &str, change: &Change| {
+        let rise = change.percent().unwrap_or(0.0);
+        let is_past_limit = rise > limit && change.verdict() == Verdict::Slower;
+        if is_past_limit {
+            console::error(format_args!("{what} rose by {rise:.2}%, more than the {limit}% allowed"));
+        }
+        is_past_limit
+    };
+    if fails(what, change) {
         return false;
     }
-    for (what, change) in diff.hidden.iter().filter(|_| gated == Gated::Elapsed) {
-        let Some(rise) = change.percent().filter(|&rise| rise > limit) else { continue };
-        if change.verdict() == Verdict::Slower {
-            console::error(format_args!("{what} rose by {rise:.2}%, more than the {limit}% allowed"));
+    for (what, change) in diff.other_elapsed.iter().filter(|_| gated == Gated::Elapsed) {
+        if fails(what, change) {
             return false;
-        } else if noise <= limit {
+        }
+        let rise = change.percent().unwrap_or(0.0);
+        if rise > limit && noise <= limit {
             let noise = change.noise_percent();
             console::say(format_args!(
                 "warning: {what} rose by {rise:.1}%, but its noise of ±{noise:.1}% is too wide to judge that; record more steps"

@@ -159,6 +159,9 @@ pub mod roofline {
     }
 }
 
+/// A kernel may overlap the next on its stream, but not by more than this.
+pub const MAX_STREAM_OVERLAP_NS: i64 = 1_000_000;
+
 /// A row of work on a GPU.
 pub trait GpuWork: crate::Row {
     /// The device, start and end.

@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 use warplight_core::names::is_launch;
-use warplight_report::tables::ApiCall;
+use warplight_report::tables::{ApiCall, MAX_STREAM_OVERLAP_NS};
 
 use super::scene::Scene;
 use super::work::{Kind, Op};
@@ -11,8 +11,6 @@ use crate::text::{counted, duration, with_commas};
 
 /// A GPU's clock may be this far from the CPU's in a sound trace.
 const SKEW_NS: i64 = 100_000;
-/// A kernel may overlap the next on its stream, but not by this much.
-const OVERLAP_NS: i64 = 1_000_000;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum CallRole {
@@ -146,7 +144,7 @@ impl Damage {
             let shape = scene.shape(op);
             if matches!(shape.kind, Kind::Kernel(_)) && !shape.in_graph {
                 let before = std::mem::replace(&mut ends[op.lane as usize], op.end);
-                self.overruns += u64::from(before > op.end + OVERLAP_NS);
+                self.overruns += u64::from(before > op.end + MAX_STREAM_OVERLAP_NS);
             }
         }
     }

@@ -83,8 +83,8 @@ pub struct Diff {
     pub gpu_time: Change,
     /// A step's median, or the span, as a mean over the GPUs.
     pub elapsed: Change,
-    /// What that figure can hide: steps that are slow only now and then, and one slow GPU of several.
-    pub hidden: Vec<(&'static str, Change)>,
+    /// The slowest GPU's time and the mean step, by name. They show what a mean of medians hides.
+    pub other_elapsed: Vec<(&'static str, Change)>,
     /// Each activity's time, summed over the GPUs. Their spread is not known.
     parts: [[f64; 2]; Activity::ALL.len()],
     /// Busy time in warm-up and outside the steps, where that is left out.
@@ -183,11 +183,11 @@ impl Diff {
             steps.map(|steps| steps.mean).max_by(|a, b| a.value.total_cmp(&b.value)).filter(|_| per_step)
         };
         let has_several = gpus(0).chain(gpus(1)).count() > 2;
-        let hidden = [
+        let other_elapsed = [
             ("The slowest GPU's time", [0, 1].map(|run| slowest(run).filter(|_| has_several))),
             ("The mean step", [0, 1].map(mean_step)),
         ];
-        let hidden = hidden.into_iter().filter_map(|(what, [before, after])| {
+        let other_elapsed = other_elapsed.into_iter().filter_map(|(what, [before, after])| {
             Some((what, Change { before: before?, after: after?, counts: [1.0; 2] }))
         });
         let elapsed = match runs.each_ref().map(on_cpu) {
@@ -200,7 +200,7 @@ impl Diff {
             gpus: runs.each_ref().map(|run| run.gpus.len()),
             gpu_time: summed(&|gpu, _| if per_step { gpu.busy_per_step } else { gpu.busy }),
             elapsed,
-            hidden: hidden.collect(),
+            other_elapsed: other_elapsed.collect(),
             parts: Activity::ALL
                 .map(|activity| [0, 1].map(|run| gpus(run).map(|gpu| part(gpu, activity)).sum())),
             outside: runs
@@ -240,7 +240,7 @@ impl Diff {
             self.notes.extend(run.doubts.iter().map(|doubt| format!("{which}: {doubt}")));
         }
         let shown = self.elapsed.percent().unwrap_or(0.0).max(0.0);
-        for (what, change) in self.hidden.iter().filter(|(_, it)| it.verdict() == Verdict::Slower) {
+        for (what, change) in self.other_elapsed.iter().filter(|(_, it)| it.verdict() == Verdict::Slower) {
             let percent = change.percent().filter(|percent| *percent > shown + 100.0 * LEEWAY);
             self.notes.extend(percent.map(|percent| format!("{what} rose by {percent:.1}%.")));
         }
@@ -321,7 +321,7 @@ impl Diff {
     }
 }
 
-/// Unset unless it rose by more than a few steps' time.
+/// A note, if warm-up has more steps and its cost rose by more than a few steps' time.
 fn longer_warm_up(runs: &[Analysis; 2]) -> Option<String> {
     let (before, after) = (runs[0].steps()?, runs[1].steps()?);
     let excess = |steps: &StepTimes| -> f64 {

@@ -1,17 +1,14 @@
 //! Telling records whose times cannot be true. One such record would swamp every total.
 
 use foldhash::HashMap;
-
 use warplight_core::names::is_launch;
 
 use crate::Row;
-use crate::tables::{ApiCall, GpuWork, Graph, Kernel, Memcpy, Memset};
+use crate::tables::{ApiCall, GpuWork, Graph, Kernel, MAX_STREAM_OVERLAP_NS, Memcpy, Memset};
 
 const SECOND_NS: i64 = 1_000_000_000;
 const HOUR_NS: i64 = 3600 * SECOND_NS;
 const DAY_NS: i64 = 24 * HOUR_NS;
-/// A kernel may overlap the next on its stream, but not by this much.
-const OVERLAP_NS: i64 = 1_000_000;
 /// Work is far from the CPU's events if it is a second away, and this many times their length.
 const FAR_LENGTHS: i64 = 10;
 
@@ -80,9 +77,9 @@ impl Bounds {
         is_believed
     }
 
-    /// Work outside this is far from the CPU's events. Unset if there is none, or if all of it is on one
-    /// side, as when the GPU has another clock.
-    pub fn reach(&self) -> Option<Extent> {
+    /// The times near the CPU's events. Unset if no GPU work lies outside them, or if all of it lies before
+    /// or after the CPU's events, as when the GPU has another clock.
+    pub fn plausible_times(&self) -> Option<Extent> {
         if self.calls.is_empty() || self.starts.last < self.cpu.first || self.starts.first > self.cpu.last {
             return None;
         }
@@ -122,7 +119,7 @@ impl Bounds {
 
 /// Finds the work that is far from the CPU's events, and that its process's calls contradict.
 pub struct Strays {
-    reach: Extent,
+    plausible: Extent,
     /// The least and greatest correlation id of the launches.
     ids: Option<(u32, u32)>,
     /// The whole device was waited for after the last launch.
@@ -130,8 +127,8 @@ pub struct Strays {
 }
 
 impl Strays {
-    pub fn new(reach: Extent) -> Self {
-        Self { reach, ids: None, ends_with_sync: false }
+    pub fn new(plausible: Extent) -> Self {
+        Self { plausible, ids: None, ends_with_sync: false }
     }
 
     /// Calls come in order of start.
@@ -144,11 +141,11 @@ impl Strays {
         }
     }
 
-    pub fn has(&self, row: &impl GpuWork, start: i64, end: i64) -> bool {
+    pub fn is_stray(&self, row: &impl GpuWork, start: i64, end: i64) -> bool {
         let id = row.correlation();
         let was_launched_later =
             id != 0 && self.ids.is_some_and(|(least, most)| (least..=most).contains(&id));
-        start < self.reach.first && was_launched_later || end > self.reach.last && self.ends_with_sync
+        start < self.plausible.first && was_launched_later || end > self.plausible.last && self.ends_with_sync
     }
 }
 
@@ -161,7 +158,7 @@ pub struct Overruns {
 
 impl Overruns {
     pub fn new(bounds: &Bounds) -> Self {
-        Self { limit: bounds.last_sign().saturating_add(OVERLAP_NS), latest: HashMap::default() }
+        Self { limit: bounds.last_sign().saturating_add(MAX_STREAM_OVERLAP_NS), latest: HashMap::default() }
     }
 
     /// Work for which this is false must wait for [`Self::is_overrun`], until the rest has been seen.
@@ -178,7 +175,7 @@ impl Overruns {
     /// The branches of one graph may share a stream, and they share an id.
     pub fn is_overrun(&self, row: &impl GpuWork, start: i64, end: i64) -> bool {
         self.latest.get(&(row.span().0, row.stream())).is_some_and(|&(later_start, later_end, id)| {
-            later_start > start && later_end + OVERLAP_NS < end && id != row.correlation()
+            later_start > start && later_end + MAX_STREAM_OVERLAP_NS < end && id != row.correlation()
         })
     }
 }

@@ -196,7 +196,11 @@ impl Copier<'_, '_> {
                 self.$copy(|start_ns, duration_ns, row: $row| $row { start_ns, duration_ns, ..row })?;
             )*};
         }
-        self.strays = self.bounds.reach().map(|reach| self.read_calls(Strays::new(reach))).transpose()?;
+        self.strays = self
+            .bounds
+            .plausible_times()
+            .map(|plausible| self.read_calls(Strays::new(plausible)))
+            .transpose()?;
         plain!(copy_work: Kernel, Memcpy, Memset, Graph);
         plain!(copy: ApiCall, Synchronization, Allocation, Overhead, Mark);
 
@@ -242,7 +246,7 @@ impl Copier<'_, '_> {
     fn copy_work<R: GpuWork>(&mut self, complete: impl Fn(i64, i64, R) -> R) -> Result<()> {
         let (mut merge, mut late) = (self.sorter.merge::<R>(self.owners).map_err(no_room)?, Vec::new());
         while let Some((start, duration, row)) = merge.take().map_err(no_room)? {
-            let is_stray = self.strays.as_ref().is_some_and(|it| it.has(&row, start, start + duration));
+            let is_stray = self.strays.as_ref().is_some_and(|it| it.is_stray(&row, start, start + duration));
             if is_stray || self.bounds.is_misplaced(start, start + duration) {
                 self.impossible += 1;
             } else if self.overruns.ends_in_time(&row, start, start + duration) {
