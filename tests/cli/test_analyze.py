@@ -298,7 +298,9 @@ def test_a_sessions_windows_compare_by_the_step_though_their_edges_cut_steps(cud
         Path(f"{name}3").touch()
     job.finish()
     assert [analysis(name)["gpus"][0]["steps"]["count"] for name in "ab"] == [6, 18]
-    compared = json.loads(warplight("diff", "--json", "--fail-above", "0", "a", "b").stdout)
+    # The stand-in fixes the GPU's time, whereas a step's time goes with the machine's load.
+    gate = ["--fail-above", "0", "--fail-on", "gpu-time"]
+    compared = json.loads(warplight("diff", "--json", *gate, "a", "b").stdout)
     assert compared["gpu_time"]["before_ns"] == compared["gpu_time"]["after_ns"] == 2_000_000
 
 
