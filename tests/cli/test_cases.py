@@ -77,16 +77,12 @@ def test_a_step_whose_work_has_no_record_is_not_slow():
 
 
 def test_files_that_share_only_some_events_are_no_copies_and_are_named():
-    trace = looped(lambda it, _: (it.kernel("k", 1000), it.sync())).save()
-    Path("job").mkdir()
-    warplight("export", "--to", "0.015", "-o", "job/early.json", trace)
-    warplight("export", "--from", "0.005", "-o", "job/late.json", trace)
-    assert "share some events, which count twice" in warplight("stats", "job").stderr
     for name in "ab":
         looped(lambda it, step, name=name: it.kernel(name if 0 < step < 19 else "k", 1000)).save()
         Path("runs").mkdir(exist_ok=True)
         Path("trace.json").rename(f"runs/{name}.json")
     assert kernels("runs") == 40
+    assert "share some events, which count twice" in warplight("stats", "runs").stderr
     Path("runs/b.json").rename("runs/.b.json")
     assert "passed over runs/.b.json: it is hidden" in warplight("stats", "runs").stderr
 

@@ -1,6 +1,6 @@
 //! What a report lacks, and why.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use warplight_analysis::text::{counted, duration, for_terminal, with_commas};
 use warplight_cupti::Version;
@@ -265,6 +265,13 @@ pub fn warn_reader(report: &Report) {
     for pair in &report.overlaps {
         let [one, other] = pair.each_ref().map(|path| for_terminal(&path.to_string_lossy()).to_string());
         console::say(format_args!("warning: {one} and {other} share some events, which count twice"));
+    }
+    let exported = |process: &Process| {
+        let file = process.imported_from.as_deref()?;
+        Some(format!("{file} was exported with {}", process.export_filter.as_ref()?.flags))
+    };
+    for line in report.processes.iter().filter_map(exported).collect::<BTreeSet<_>>() {
+        console::say(format_args!("note: {}", for_terminal(&line)));
     }
     if let Ok((count @ 1.., time)) = report.work_of_other_threads() {
         console::say(format_args!(

@@ -60,10 +60,10 @@ impl Inputs {
         if self.to.is_some_and(|to| to <= self.from.unwrap_or_default()) {
             bail!("--to must be later than --from");
         }
-        self.names.chunks(together).for_each(note_repeats);
         let mut reports: Vec<Report> =
             self.names.iter().map(|name| open(name, &Knowledge::default())).collect::<Result<_>>()?;
-        for reports in reports.chunks_mut(together) {
+        for (reports, names) in reports.chunks_mut(together).zip(self.names.chunks(together)) {
+            drop_copies(reports, names)?;
             match self.align {
                 Align::Nccl if reports.len() == 1 => {}
                 Align::Nccl => Report::combine(reports, Alignment::Collectives),
@@ -127,14 +127,18 @@ impl Inputs {
     }
 }
 
-fn note_repeats(names: &[PathBuf]) {
+/// Events that several inputs hold count once. Naming one input twice is the way to count it twice.
+fn drop_copies(reports: &mut [Report], names: &[PathBuf]) -> Result<()> {
     let mut seen = BTreeSet::new();
-    for name in names {
-        let path = name.canonicalize().or_else(|_| folder::named(name).canonicalize());
-        if path.is_ok_and(|path| !seen.insert(path)) {
+    let mut distinct = Vec::new();
+    for (report, name) in reports.iter_mut().zip(names) {
+        if report.folder().canonicalize().is_ok_and(|path| !seen.insert(path)) {
             console::say(format_args!("note: {} is named twice, and counts twice", name.display()));
+        } else {
+            distinct.push(report);
         }
     }
+    if distinct.len() > 1 { Report::drop_copies(&mut distinct) } else { Ok(()) }
 }
 
 fn devices_used(report: &Report) -> Result<BTreeSet<u32>> {

@@ -18,6 +18,13 @@ pub enum Error {
     #[error("{} is past a limit of warplight's: {detail}", path.display())]
     PastLimit { path: PathBuf, detail: String },
     #[error(
+        "{} and {} are overlapping parts of one recording, so some events would count twice; name only one \
+         of them",
+        paths[0].display(),
+        paths[1].display()
+    )]
+    Overlapping { paths: [PathBuf; 2] },
+    #[error(
         "{} is in format {found}, from a newer warplight; this one reads up to format {known}. Upgrade warplight",
         path.display()
     )]

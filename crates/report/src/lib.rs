@@ -9,6 +9,7 @@ mod column;
 mod convert;
 mod copies;
 mod error;
+pub mod export_notes;
 mod filter;
 pub mod folder;
 mod import;

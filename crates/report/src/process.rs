@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::Row;
+use crate::export_notes::ExportFilter;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -25,6 +26,9 @@ pub struct Process {
     /// Set if that file was merged from several, each with GPUs of its own.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub merged_part: Option<String>,
+    /// Set if that file is a filtered export of warplight's.
+    #[serde(skip)]
+    pub export_filter: Option<ExportFilter>,
     pub began_ns: i64,
     /// The last moment at which it is known to have been recording.
     pub ended_ns: i64,
@@ -209,7 +213,8 @@ impl Process {
 
     pub(crate) fn shift(&mut self, by_ns: i64) {
         let times = [&mut self.began_ns, &mut self.ended_ns].into_iter().chain(&mut self.complete_up_to_ns);
-        shift(times, &mut self.windows, by_ns);
+        let left_out = self.export_filter.iter_mut().flat_map(|filter| &mut filter.left_out);
+        shift(times.chain(left_out.flat_map(|(_, start, end)| [start, end])), &mut self.windows, by_ns);
     }
 }
 

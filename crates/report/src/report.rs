@@ -31,12 +31,14 @@ pub struct Report {
     pub runs: Vec<Run>,
     /// The entries of a folder that add nothing to the report.
     pub passed_over: Vec<PassedOver>,
-    /// Files of a folder that share some events, which count twice.
+    /// Other profilers' files that share some events, which count twice.
     pub overlaps: crate::copies::Overlaps,
     /// By process id, the logs that are read in place.
     logs: HashMap<String, Snapshot>,
     /// By process id, the folders of tables that are not in `folder`.
     homes: HashMap<String, PathBuf>,
+    /// The ids in their own folders of processes that needed another here, as a snapshot's may.
+    stored_ids: HashMap<String, String>,
     /// Holds the tables of imported traces.
     _scratch: Option<Scratch>,
     pub(crate) origin_ns: i64,
@@ -136,7 +138,7 @@ impl Report {
     fn of(folder: PathBuf, mut processes: Vec<Process>, runs: Vec<Run>) -> Self {
         processes.sort_by_key(|process| (process.rank, process.began_ns, process.pid));
         let (logs, homes, _scratch, origin_ns, sieve, sources, clocks, survey) = Default::default();
-        let report = Self {
+        let mut report = Self {
             folder,
             processes,
             runs,
@@ -144,6 +146,7 @@ impl Report {
             overlaps: Default::default(),
             logs,
             homes,
+            stored_ids: HashMap::new(),
             _scratch,
             origin_ns,
             sieve,
@@ -151,7 +154,8 @@ impl Report {
             clocks,
             survey,
         };
-        Self { origin_ns: report.beginning(), ..report }
+        report.update_origin();
+        report
     }
 
     /// Adds a launcher whose file was not there yet, so that times count as they will for later readers.
@@ -162,41 +166,46 @@ impl Report {
             Some(_) => {}
             None => {
                 self.runs.push(run.clone());
-                self.origin_ns = self.beginning();
+                self.update_origin();
             }
         }
     }
 
-    pub(crate) fn beginning(&self) -> i64 {
+    /// An input whose processes were all copies keeps the origin that it had.
+    pub(crate) fn update_origin(&mut self) {
         let of_runs = self.runs.iter().map(|run| run.began_ns);
-        of_runs.chain(self.processes.iter().map(|process| process.began_ns)).min().unwrap_or(0)
+        let beginning = of_runs.chain(self.processes.iter().map(|process| process.began_ns)).min();
+        self.origin_ns = beginning.unwrap_or(self.origin_ns);
     }
 
     fn open_other(name: &Path, knowledge: &Knowledge, progress: Progress<'_>) -> Result<Self> {
-        let import::Imported { mut processes, scratch, reports, mut passed_over } =
+        let import::Imported { mut processes, scratch, reports, passed_over } =
             import::import(name, progress)?;
         let mut homes: HashMap<String, PathBuf> =
             processes.iter().map(|process| (process.id.clone(), scratch.path().to_owned())).collect();
         let (mut runs, mut logs, mut sources) = (Vec::<Run>::new(), HashMap::new(), Vec::new());
-        for folder in reports {
-            let report = Self::open_own(folder, knowledge, progress)?;
-            // A copy of a report holds the same processes, and they count once.
-            let (known, new): (Vec<_>, Vec<_>) =
-                report.processes.into_iter().partition(|it| homes.contains_key(&it.id));
-            if let Some(first) = known.first() {
-                passed_over.push(PassedOver::copy(&report.folder, &homes[&first.id], new.is_empty()));
+        let mut stored_ids = HashMap::new();
+        for (number, folder) in reports.into_iter().enumerate() {
+            let mut report = Self::open_own(folder, knowledge, progress)?;
+            for mut process in report.processes {
+                let log = report.logs.remove(&process.id);
+                if homes.contains_key(&process.id) {
+                    let unique = format!("{}/{number}", process.id);
+                    stored_ids.insert(unique.clone(), std::mem::replace(&mut process.id, unique));
+                }
+                logs.extend(log.map(|log| (process.id.clone(), log)));
+                homes.insert(process.id.clone(), report.folder.clone());
+                processes.push(process);
             }
-            homes.extend(new.iter().map(|process| (process.id.clone(), report.folder.clone())));
-            processes.extend(new);
             let new_runs: Vec<Run> =
                 report.runs.into_iter().filter(|run| runs.iter().all(|it| it.id != run.id)).collect();
             runs.extend(new_runs);
-            logs.extend(report.logs);
             sources.extend(report.sources);
         }
         let whole = Self::of(name.to_owned(), processes, runs);
-        let mut report = Self { logs, homes, sources, passed_over, _scratch: Some(scratch), ..whole };
-        crate::copies::drop_copies(&mut report)?;
+        let mut report =
+            Self { logs, homes, stored_ids, sources, passed_over, _scratch: Some(scratch), ..whole };
+        Self::drop_copies(&mut [&mut report])?;
         Ok(report)
     }
 
@@ -300,6 +309,10 @@ impl Report {
 
     pub(crate) fn home(&self, process: &Process) -> &Path {
         self.homes.get(&process.id).unwrap_or(&self.folder)
+    }
+
+    pub(crate) fn stored_id<'a>(&'a self, process: &'a Process) -> &'a str {
+        self.stored_ids.get(&process.id).unwrap_or(&process.id)
     }
 
     /// Whether this process's rows come from its log, and so are in no Parquet file yet.
@@ -435,7 +448,7 @@ impl Report {
             match log.decode(Batcher::new(|table| table == R::INDEX, &mut sink), &mut |_| {}) {
                 // The writer has ended since the report was opened, and its log has been converted.
                 Err(Error::Read { error, .. }) if error.kind() == std::io::ErrorKind::NotFound => {
-                    let json = folder::json(&self.home(process).join(PROCESSES), &process.id);
+                    let json = folder::json(&self.home(process).join(PROCESSES), self.stored_id(process));
                     let mut converted: Process = folder::read_json(&json)?;
                     parts = 0..converted.stored::<R>().parts;
                     checksums = converted.checksums.remove(R::TABLE).unwrap_or_default();
@@ -444,7 +457,7 @@ impl Report {
             }
         }
         parts.try_for_each(|part| {
-            let path = folder::part(self.home(process), R::TABLE, &process.id, part);
+            let path = folder::part(self.home(process), R::TABLE, self.stored_id(process), part);
             read_part(&path, checksums.get(part as usize).copied(), &scan, &mut visit)
         })
     }

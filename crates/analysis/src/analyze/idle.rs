@@ -54,27 +54,6 @@ pub struct Idle<'a> {
     window: (i64, i64),
 }
 
-/// The times between a GPU's work that a filter by range takes out of the analysis: when it did other
-/// work, and when the CPU was outside the ranges.
-pub fn filtered_out(scene: &Scene, gpu: usize) -> Stretches {
-    let (ops, mut found) = (&scene.gpus[gpu], Vec::new());
-    if scene.cpus.iter().all(|cpu| cpu.in_ranges.is_none()) {
-        return Stretches::default();
-    }
-    let (others, mut free) = (Stretches::of(scene.other_work[gpu].clone()), ops[0].start);
-    for op in ops {
-        let launched = op.called.min(op.start).max(free);
-        found.extend(others.within(free, launched));
-        // Work that is queued behind other work waits for all of that.
-        found.extend(others.within(launched, op.start).last().map(|(_, end)| (launched, end)));
-        if let Some(in_ranges) = &scene.cpus[scene.lane(op).process as usize].in_ranges {
-            in_ranges.each_outside(free, launched, |from, to| found.push((from, to)));
-        }
-        free = free.max(op.end);
-    }
-    Stretches::of(found)
-}
-
 impl<'a> Idle<'a> {
     pub fn explain(scene: &Scene, ops: &'a [Op], window: (i64, i64), filtered_out: &Stretches) -> Self {
         let (doubtful, whole, in_window, by_range) = Default::default();

@@ -7,6 +7,7 @@ mod cast;
 mod console;
 mod cpu;
 mod damage;
+pub(crate) mod filters;
 mod findings;
 mod html;
 mod idle;
@@ -98,7 +99,7 @@ impl Progress {
     fn finish(mut self, reports: &[Report]) -> Result<Analysis> {
         label(&mut self.gpus);
         self.findings.extend(findings::straggler(&self.gpus, &self.collectives));
-        let (filters, doubts) = (reports.first().and_then(notes::filters), self.damage.notes());
+        let (filters, doubts) = (filters::note(reports), self.damage.notes());
         let mut notes: Vec<String> = filters.iter().chain(&doubts).cloned().collect();
         // The verdict says so if no GPU has enough work.
         self.notes.retain(|lack, gpus| *lack != study::Lack::Time || gpus.len() < self.gpus.len());

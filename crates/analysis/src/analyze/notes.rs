@@ -3,8 +3,8 @@
 use warplight_report::tables::{ApiCall, Graph, Kernel, Memcpy, Memset};
 use warplight_report::{Losses, Report};
 
+use super::filters;
 use super::model::Analysis;
-use super::quoted;
 use crate::text::{counted, duration};
 
 pub fn of_inputs(reports: &[Report], analysis: &Analysis) -> Vec<String> {
@@ -41,7 +41,7 @@ fn unused_time(reports: &[Report], analysis: &Analysis) -> Option<String> {
     let length = report.processes.iter().map(|it| it.ended_ns.saturating_sub(report.origin_ns())).max()?;
     let span = gpus.iter().map(|gpu| gpu.span.1).max()? - gpus.iter().map(|gpu| gpu.span.0).min()?;
     let is_whole =
-        report.processes.iter().all(|process| process.windows.is_none()) && filters(report).is_none();
+        report.processes.iter().all(|process| process.windows.is_none()) && filters::note(reports).is_none();
     (is_whole && span < length / 2 && length - span > 1_000_000_000).then(|| {
         let (span, length) = (duration(span as f64), duration(length as f64));
         format!(
@@ -65,35 +65,6 @@ fn impossible_times(reports: &[Report], _: &Analysis) -> Option<String> {
         reports.iter().flat_map(|report| &report.processes).map(|it| it.losses.impossible_time).sum();
     (count > 0)
         .then(|| format!("{} left out for impossible times.", counted(count, "record was", "records were")))
-}
-
-/// The page and the JSON travel without their command line.
-pub fn filters(report: &Report) -> Option<String> {
-    let filter = report.filter();
-    let list = |flag: &str, numbers: &[u32]| {
-        let mut numbers = numbers.to_vec();
-        numbers.sort_unstable();
-        numbers.dedup();
-        let shown: Vec<String> = numbers.iter().take(16).map(u32::to_string).collect();
-        (!shown.is_empty())
-            .then(|| format!("{flag} {}{}", shown.join(","), if numbers.len() > 16 { ",…" } else { "" }))
-    };
-    let time = |flag: &str, time: Option<i64>| time.map(|time| format!("{flag} {}", time as f64 / 1e9));
-    let plain = [
-        time("--from", filter.from_ns),
-        time("--to", filter.to_ns),
-        list("--process", &filter.pids),
-        list("--rank", &filter.ranks),
-        list("--device", &filter.devices),
-    ];
-    let ranges = filter.ranges.iter().map(|range| format!("--range {}", quoted(range)));
-    let flags: Vec<String> = plain.into_iter().flatten().chain(ranges).collect();
-    let rest = if filter.ranges.is_empty() {
-        ""
-    } else {
-        " Other work, and the time outside the ranges, count as neither busy nor idle."
-    };
-    (!flags.is_empty()).then(|| format!("This is filtered, by {}.{rest}", flags.join(" ")))
 }
 
 fn missing_ranks(reports: &[Report], _: &Analysis) -> Option<String> {

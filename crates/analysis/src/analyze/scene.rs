@@ -34,6 +34,8 @@ pub struct Scene {
     pub gpus: Vec<Vec<Op>>,
     /// If a filter names ranges, when each GPU did other work.
     pub other_work: Vec<Vec<(i64, i64)>>,
+    /// If the input was exported by range, when each GPU was neither busy with those ranges nor idle.
+    pub left_out_by_export: Vec<Vec<(i64, i64)>>,
 }
 
 impl Scene {
@@ -41,6 +43,7 @@ impl Scene {
         let mut scene = Self {
             gpus: vec![Vec::new(); cast.gpus],
             other_work: vec![Vec::new(); cast.gpus],
+            left_out_by_export: vec![Vec::new(); cast.gpus],
             ..Self::default()
         };
         for (process, gpus) in &cast.members {
@@ -154,6 +157,11 @@ impl Loader<'_> {
         self.process.stored::<R>().rows.min(MAX_RESERVED) as usize
     }
 
+    /// A device's place among the scene's GPUs.
+    fn gpu(&self, device: u32) -> Option<usize> {
+        self.gpus.iter().find(|(own, _)| *own == device).map(|&(_, gpu)| gpu)
+    }
+
     fn thread(&mut self, id: u32) -> usize {
         *self.threads.entry(id).or_insert_with(|| {
             self.cpu.threads.push(Thread::default());
@@ -242,9 +250,7 @@ impl Loader<'_> {
     fn add(&mut self, row: &impl Launched, launches: &Launches, shape: Shape) {
         let work = row.operation();
         // A log that is still being written may have gained a GPU since the cast was made.
-        let Some(&(_, gpu)) = self.gpus.iter().find(|(device, _)| *device == work.stream.device) else {
-            return;
-        };
+        let Some(gpu) = self.gpu(work.stream.device) else { return };
         let (start, end) = (self.time(work.start_ns), self.time(work.end_ns.max(work.start_ns)));
         let call = launches.call_of(&work);
         let called = call.map_or(start, |call| self.time(call.start_ns));
@@ -277,6 +283,17 @@ impl Loader<'_> {
             self.left_out_of::<Memset>()?;
             self.left_out_of::<Graph>()?;
         }
+        if let Some(exported) = &self.process.export_filter {
+            for &(device, start, end) in &exported.left_out {
+                if let Some(gpu) = self.gpu(device) {
+                    let times = (self.time(start), self.time(end));
+                    self.scene.left_out_by_export[gpu].push(times);
+                }
+            }
+            if exported.drops_launched_work {
+                return Ok(());
+            }
+        }
         self.cpu.launches = self.unmatched.launches;
         let times = std::mem::take(&mut self.unmatched).times(launches);
         self.cpu.without_record = times.into_iter().map(|time| self.time(time)).collect();
@@ -289,7 +306,7 @@ impl Loader<'_> {
             self.unmatched.add_work(row.correlation());
             let (device, start, end) = row.span();
             if self.cpu.in_ranges.is_some()
-                && let Some(&(_, gpu)) = self.gpus.iter().find(|(own, _)| *own == device)
+                && let Some(gpu) = self.gpu(device)
             {
                 let times = (self.time(start), self.time(end));
                 self.scene.other_work[gpu].push(times);

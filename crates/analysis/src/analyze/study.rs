@@ -7,8 +7,9 @@ use warplight_report::Process;
 
 use super::Progress;
 use super::cast::Cast;
+use super::filters::filtered_out;
 use super::findings::{self, Collective, View};
-use super::idle::{Idle, filtered_out};
+use super::idle::Idle;
 use super::model::{Breakdown, Cause, CpuRun, Estimate, Gpu, StepTime, StepTimes};
 use super::scene::Scene;
 use super::steps::{Choice, Launch, Step, Steps, Work};

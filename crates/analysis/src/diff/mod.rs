@@ -235,9 +235,13 @@ impl Diff {
     }
 
     fn add_notes(&mut self, runs: &[Analysis; 2], found: [Option<&str>; 2], whole: bool) {
-        self.notes.extend(runs[0].filters.clone());
+        let are_filtered_alike = runs[0].filters == runs[1].filters;
+        if are_filtered_alike {
+            self.notes.extend(runs[0].filters.clone());
+        }
         for (run, which) in runs.iter().zip(["Before", "After"]) {
-            self.notes.extend(run.doubts.iter().map(|doubt| format!("{which}: {doubt}")));
+            let filters = if are_filtered_alike { None } else { run.filters.as_ref() };
+            self.notes.extend(filters.into_iter().chain(&run.doubts).map(|note| format!("{which}: {note}")));
         }
         let shown = self.elapsed.percent().unwrap_or(0.0).max(0.0);
         for (what, change) in self.other_elapsed.iter().filter(|(_, it)| it.verdict() == Verdict::Slower) {

@@ -5,11 +5,11 @@ use std::io::{self, Write};
 
 use foldhash::{HashMap, HashSet};
 use serde_json::json;
-use warplight_report::Device;
 use warplight_report::labels::{Api, Wait};
+use warplight_report::{Device, export_notes};
 
 use super::events::{Event, Kind, Place, Value, walk};
-use super::{Export, Ids, Out, Result, Source, name_of};
+use super::{Export, Ids, Out, Result, Source, name_of, notes};
 
 /// The domains that an import gives to PyTorch's other categories of range.
 const OWN_CATEGORIES: [&str; 2] = ["cpu_op", "python_function"];
@@ -35,7 +35,7 @@ impl Display for Micros {
 }
 
 pub fn write(export: &Export<'_>, out: &mut Out<'_>) -> Result<()> {
-    write_head(export, out)?;
+    write_head(export, &notes::pieces(export)?, out)?;
     let (pids, (gpus, named)) = (export.pids.clone(), Default::default());
     let mut writer = Writer { out, origin_ns: export.origin_ns, separator: "", pids, gpus, named };
     for source in &export.sources {
@@ -55,7 +55,7 @@ pub fn write(export: &Export<'_>, out: &mut Out<'_>) -> Result<()> {
     Ok(out.write_all(b"\n]}\n")?)
 }
 
-fn write_head(export: &Export<'_>, out: &mut Out<'_>) -> io::Result<()> {
+fn write_head(export: &Export<'_>, notes: &[String], out: &mut Out<'_>) -> io::Result<()> {
     let processes = || export.sources.iter().map(|source| source.process);
     let mut ids = HashSet::default();
     let devices = processes().flat_map(|process| &process.devices).filter(|device| ids.insert(device.id));
@@ -69,6 +69,9 @@ fn write_head(export: &Export<'_>, out: &mut Out<'_>) -> io::Result<()> {
     let hosts: HashSet<&String> = processes().map(|process| &process.host).collect();
     if let [host] = Vec::from_iter(hosts)[..] {
         writeln!(out, "\"host_name\": {},", json!(host))?;
+    }
+    if !notes.is_empty() {
+        writeln!(out, "\"{}\": {},", export_notes::KEY, json!(notes))?;
     }
     write!(out, "\"baseTimeNanoseconds\": {},\n\"traceEvents\": [", export.origin_ns)
 }

@@ -2,6 +2,7 @@
 
 mod events;
 mod kineto;
+mod notes;
 mod perfetto;
 mod sorter;
 mod sqlite;

@@ -251,6 +251,7 @@ fn describe(
         rank: preamble.identity.rank.try_into().ok(),
         command: preamble.identity.command(),
         imported_from: None,
+        export_filter: None,
         merged_part: None,
         began_ns: preamble.identity.began_ns,
         ended_ns,

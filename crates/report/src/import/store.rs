@@ -3,6 +3,7 @@
 //! A trace may give its clock's origin last, mix its processes, and list ranges in any order. So
 //! rows wait in a sorter, and are written when the file has been read, one process at a time.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use foldhash::HashMap;
@@ -13,6 +14,7 @@ use super::sorter::{Owner, Sorter};
 use super::{Advance, MAX_NAME_BYTES, name_too_long, strings};
 use crate::batch::{AnyBatch, Batcher};
 use crate::column::Storage;
+use crate::export_notes::{ExportNotes, PartialRange};
 use crate::labels::Style;
 use crate::parquet::TableWriters;
 use crate::tables::{
@@ -46,6 +48,8 @@ pub struct Trace {
     /// Whether recording began at the origin, and not merely some time after it.
     pub began_at_origin: bool,
     pub processes: Vec<(Process, Vec<Owner>)>,
+    /// The text of the file's [`ExportNotes`], if warplight wrote it.
+    pub notes: Vec<u8>,
 }
 
 /// A start and a duration as the file gives them, if it does.
@@ -124,9 +128,11 @@ impl<'a> Store<'a> {
         if trace.processes.is_empty() {
             trace.processes.push(Default::default());
         }
-        trace.processes[0].0.losses = self.losses;
+        let mut notes = ExportNotes::parse(&trace.notes, self.source)?;
         let write = |(index, (mut process, owners)): (usize, (Process, Vec<Owner>))| {
             process.id = format!("import-{}-{number}-{index}", process.pid);
+            let own_notes = notes.0.remove(&process.pid).unwrap_or_default();
+            let partial_ranges = own_notes.restore(&mut process, origin);
             let mut writers = TableWriters::new(self.tables, &process.id, false)?;
             let mut sink = |batch: Box<dyn AnyBatch>| writers.write(&*batch);
             let mut copier = Copier {
@@ -139,13 +145,14 @@ impl<'a> Store<'a> {
                 believes_zeros,
                 overruns: Overruns::new(&self.bounds),
                 strays: None,
+                partial_ranges: &partial_ranges,
                 kept: &mut kept,
                 impossible: 0,
                 copied: 0,
                 advance: &|| advance(ROWS_PER_ADVANCE as f64 / self.rows as f64),
             };
             let unfinished_ranges = copier.copy_all()?;
-            process.losses.impossible_time = copier.impossible;
+            process.losses.impossible_time = process.losses.impossible_time.saturating_add(copier.impossible);
             let counts = copier.rows.finish()?;
             let parts = writers.finish()?.map(|checksums| checksums.len() as u32);
             let stored = counts.into_iter().zip(parts).map(|(rows, parts)| Stored { rows, parts });
@@ -161,6 +168,9 @@ impl<'a> Store<'a> {
         };
         let mut processes: Vec<Process> =
             trace.processes.into_iter().enumerate().map(write).collect::<Result<_>>()?;
+        let losses = &mut processes[0].losses;
+        losses.inverted_time = losses.inverted_time.saturating_add(self.losses.inverted_time);
+        losses.not_imported = losses.not_imported.saturating_add(self.losses.not_imported);
         let (first, last) = if kept.is_empty() { (0, 0) } else { (kept.first, kept.last) };
         for process in &mut processes {
             process.began_ns = if trace.began_at_origin && !is_of_epoch { origin } else { origin + first };
@@ -181,6 +191,7 @@ struct Copier<'a, 'b> {
     believes_zeros: bool,
     overruns: Overruns,
     strays: Option<Strays>,
+    partial_ranges: &'a BTreeMap<(i64, i64), PartialRange>,
     /// Of the whole file's rows that are not left out.
     kept: &'a mut Extent,
     impossible: u64,
@@ -206,7 +217,12 @@ impl Copier<'_, '_> {
 
         // For each thread and domain, the ends of the ranges that are open.
         let (mut stacks, mut unfinished) = (HashMap::<(u32, Text), Vec<i64>>::default(), 0);
+        let partial_ranges = self.partial_ranges;
         self.copy(|start_ns, duration_ns, mut range: Range| {
+            if let Some(partial) = partial_ranges.get(&(start_ns, duration_ns)) {
+                range.cut = partial.cut;
+                range.unfinished = partial.unfinished;
+            }
             if range.style == Style::PushPop {
                 let (stack, end) =
                     (stacks.entry((range.thread, range.domain)).or_default(), start_ns + duration_ns);

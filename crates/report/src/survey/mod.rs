@@ -74,7 +74,7 @@ impl Report {
     /// Makes one timeline of several inputs, before any is [restricted](Self::restrict). The first
     /// gets the [survey](Self::survey) of them all. [`Report::open`] has done this for each alone.
     pub fn combine(reports: &mut [Self], alignment: Alignment) {
-        reports.iter_mut().for_each(|report| report.set_clocks(HashMap::new()));
+        reports.iter_mut().for_each(Self::use_wall_clocks);
         let (mut survey, mut by_input) = (Survey::default(), vec![HashMap::new(); reports.len()]);
         let (parties, mut loose) = parties(reports);
         let mut jobs = Vec::new();
@@ -105,6 +105,10 @@ impl Report {
         share_origins(reports);
     }
 
+    pub(crate) fn use_wall_clocks(&mut self) {
+        self.set_clocks(HashMap::new());
+    }
+
     /// Moves the times of processes and runs from the clocks that they are on to these.
     fn set_clocks(&mut self, clocks: HashMap<String, Arc<HostClock>>) {
         let old = std::mem::replace(&mut self.clocks, clocks);
@@ -116,7 +120,7 @@ impl Report {
             by_host.insert(process.host.clone(), to.saturating_sub(from));
         }
         self.runs.iter_mut().for_each(|run| run.shift(by_host.get(&run.host).copied().unwrap_or(0)));
-        self.origin_ns = self.beginning();
+        self.update_origin();
     }
 }
 

@@ -6,8 +6,9 @@ use std::path::Path;
 
 use foldhash::{HashMap, HashSet};
 use rusqlite::{Connection, OpenFlags};
+use warplight_report::export_notes;
 
-use super::{Export, Ids, Result, Source};
+use super::{Export, Ids, Result, Source, notes};
 
 /// A global id is a machine, a pid and a tid, the last two of this many bits.
 const ID_BITS: u32 = 24;
@@ -77,6 +78,9 @@ impl<'a> Database<'a> {
             [("EXPORT_PRODUCT_NAME", "warplight"), ("EXPORT_PRODUCT_VERSION", env!("CARGO_PKG_VERSION"))]
         {
             insert!(self.connection, META_DATA_EXPORT { name: name, value: value });
+        }
+        for piece in notes::pieces(self.export)? {
+            insert!(self.connection, META_DATA_EXPORT { name: export_notes::KEY, value: piece });
         }
         self.connection.execute(
             "insert into TARGET_INFO_SESSION_START_TIME values (?1, strftime(?2, ?1 / 1000000000, 'unixepoch'), \

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{ID_MASK, Import, Seen, process_of, thread_of};
 use crate::import::store::Trace;
-use crate::{Cuda, Device, Named, Process, Result};
+use crate::{Cuda, Device, Named, Process, Result, export_notes};
 
 impl Import<'_, '_> {
     pub fn into_trace(mut self) -> Result<Trace> {
@@ -41,6 +41,12 @@ impl Import<'_, '_> {
             Ok(())
         })?;
         let gpus = self.gpus()?;
+        let mut notes = Vec::new();
+        let is_note = format!("name = '{}'", export_notes::KEY);
+        database.each_where("META_DATA_EXPORT", ["name", "value"], &is_note, |[_, piece]| {
+            notes.extend(piece.bytes().unwrap_or_default());
+            Ok(())
+        })?;
 
         let describe = |(key, seen): (i64, Seen)| {
             let pid = (key & ID_MASK) as u32;
@@ -67,6 +73,7 @@ impl Import<'_, '_> {
             origin_ns,
             began_at_origin: true,
             processes: self.processes.into_iter().map(describe).collect(),
+            notes,
         })
     }
 

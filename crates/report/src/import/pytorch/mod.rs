@@ -9,7 +9,7 @@ mod xla;
 use self::event::{Event, fields};
 use super::json::Reader;
 use super::store::{Found, Refusal, Store, Trace};
-use crate::{Cuda, Device, Process, Result};
+use crate::{Cuda, Device, Process, Result, export_notes};
 
 /// More devices than this in a list are not real.
 const MAX_DEVICES: usize = 1024;
@@ -41,6 +41,7 @@ fields!(Properties {
 pub fn read(mut reader: Reader<'_>, store: &mut Store<'_>) -> Result<Found> {
     let (mut facts, mut devices) = (Facts::default(), Vec::new());
     let (mut rows, mut event) = (rows::Rows::new(store), Event::default());
+    let mut notes = Vec::new();
     // Whether there is a list of events: one that is empty, or has something with a phase.
     let mut is_trace = false;
     let mut events = |reader: &mut Reader<'_>| {
@@ -63,6 +64,12 @@ pub fn read(mut reader: Reader<'_>, store: &mut Store<'_>) -> Result<Found> {
                 let mut found = Properties::default();
                 reader.object(|reader, key| found.take(reader, key))?;
                 devices.extend((devices.len() < MAX_DEVICES).then(|| device(&found, devices.len() as u32)));
+                Ok(())
+            }),
+            _ if key == export_notes::KEY.as_bytes() => reader.array(|reader| {
+                let mut piece = Vec::new();
+                reader.scalar(&mut piece)?;
+                notes.append(&mut piece);
                 Ok(())
             }),
             _ => facts.take(reader, key),
@@ -88,6 +95,7 @@ pub fn read(mut reader: Reader<'_>, store: &mut Store<'_>) -> Result<Found> {
         origin_ns: facts.origin_ns.number().unwrap_or(0),
         began_at_origin: rows.began_at_origin,
         processes,
+        notes,
     }))
 }
 

@@ -1,0 +1,109 @@
+//! What filters mean for an analysis: those of the command, and those with which an input was exported.
+
+use std::collections::BTreeSet;
+
+use foldhash::HashMap;
+use warplight_report::{Filter, Report, Result};
+
+use super::cast::casts;
+use super::quoted;
+use super::scene::Scene;
+use super::stretches::Stretches;
+
+/// How many numbers of a list are shown.
+const SHOWN: usize = 16;
+
+/// By process id: a device, and a start and an end since the epoch.
+pub type LeftOut<'a> = HashMap<&'a str, Vec<(u32, i64, i64)>>;
+
+/// The flags that make a filter, if it filters anything.
+pub fn flags(filter: &Filter) -> Option<String> {
+    let list = |flag: &str, numbers: &[u32]| {
+        let numbers: BTreeSet<&u32> = numbers.iter().collect();
+        let shown: Vec<String> = numbers.iter().take(SHOWN).map(|number| number.to_string()).collect();
+        let more = if numbers.len() > SHOWN { ",…" } else { "" };
+        (!shown.is_empty()).then(|| format!("{flag} {}{more}", shown.join(",")))
+    };
+    let time = |flag: &str, time: Option<i64>| time.map(|time| format!("{flag} {}", time as f64 / 1e9));
+    let plain = [
+        time("--from", filter.from_ns),
+        time("--to", filter.to_ns),
+        list("--process", &filter.pids),
+        list("--rank", &filter.ranks),
+        list("--device", &filter.devices),
+    ];
+    let ranges = filter.ranges.iter().map(|range| format!("--range {}", quoted(range)));
+    let flags: Vec<String> = plain.into_iter().flatten().chain(ranges).collect();
+    (!flags.is_empty()).then(|| flags.join(" "))
+}
+
+/// The page and the JSON travel without their command line.
+pub fn note(reports: &[Report]) -> Option<String> {
+    let own = reports.first()?.filter();
+    let mut sentences = Vec::from_iter(flags(own).map(|flags| format!("This is filtered, by {flags}.")));
+    let processes = reports.iter().flat_map(|report| &report.processes);
+    if let Some(exported) = processes.filter_map(|process| process.export_filter.as_ref()).next() {
+        sentences.push(format!("The input was exported with {}.", exported.flags));
+    }
+    if reports.iter().any(is_by_range) {
+        sentences.push("Other work, and the time outside the ranges, count as neither busy nor idle.".into());
+    }
+    (!sentences.is_empty()).then(|| sentences.join(" "))
+}
+
+fn is_by_range(report: &Report) -> bool {
+    let mut exported = report.processes.iter().filter_map(|process| process.export_filter.as_ref());
+    !report.filter().ranges.is_empty() || exported.any(|filter| filter.by_range)
+}
+
+/// The time that is [filtered out](filtered_out) on every GPU, each given to one process that used it.
+pub fn left_out(report: &Report) -> Result<LeftOut<'_>> {
+    let mut by_process = LeftOut::default();
+    if !is_by_range(report) {
+        return Ok(by_process);
+    }
+    let since_epoch = |time: i64| time.saturating_add(report.origin_ns());
+    for cast in casts(report)?.iter().filter(|cast| cast.gpus > 0) {
+        let scene = Scene::load(report, cast)?;
+        let mut is_done = vec![false; cast.gpus];
+        for (process, gpus) in &cast.members {
+            for &(device, gpu) in gpus {
+                if is_done[gpu] || scene.gpus[gpu].is_empty() {
+                    continue;
+                }
+                is_done[gpu] = true;
+                let stretches = by_process.entry(&process.id).or_default();
+                for (start, end) in filtered_out(&scene, gpu).within(i64::MIN, i64::MAX) {
+                    stretches.push((device, since_epoch(start), since_epoch(end)));
+                }
+            }
+        }
+    }
+    Ok(by_process)
+}
+
+/// The time between a GPU's work that a filter by range makes neither busy nor idle: when the GPU did other
+/// work, and when the CPU was outside the ranges.
+pub(super) fn filtered_out(scene: &Scene, gpu: usize) -> Stretches {
+    let ops = &scene.gpus[gpu];
+    let has_ranges = scene.cpus.iter().any(|cpu| cpu.in_ranges.is_some());
+    if !has_ranges && scene.left_out_by_export[gpu].is_empty() {
+        return Stretches::default();
+    }
+    let others = Stretches::of(scene.other_work[gpu].clone());
+    let by_export = Stretches::of(scene.left_out_by_export[gpu].clone());
+    let mut found = Vec::new();
+    let mut free = ops[0].start;
+    for op in ops {
+        let launched = op.called.min(op.start).max(free);
+        found.extend(by_export.within(free, op.start));
+        found.extend(others.within(free, launched));
+        // Work that is queued behind other work waits for all of that.
+        found.extend(others.within(launched, op.start).last().map(|(_, end)| (launched, end)));
+        if let Some(in_ranges) = &scene.cpus[scene.lane(op).process as usize].in_ranges {
+            in_ranges.each_outside(free, launched, |from, to| found.push((from, to)));
+        }
+        free = free.max(op.end);
+    }
+    Stretches::of(found)
+}

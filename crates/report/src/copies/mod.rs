@@ -1,0 +1,135 @@
+//! Counting each event once, when files or reports repeat each other.
+//!
+//! A copy, an export, a snapshot and a merged file all keep a process's pid or rank, and its events' names,
+//! lengths and ids. An export or a snapshot may hold only a part. So a process repeats another if that one
+//! has a sample of its events, with the first and the last.
+
+mod events;
+mod matching;
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use foldhash::HashMap;
+
+use self::matching::Matches;
+use crate::import::PassedOver;
+use crate::tables::{ApiCall, Kernel, Range};
+use crate::{Error, Process, Report, Result};
+
+/// Pairs of other profilers' files that share some events.
+pub type Overlaps = BTreeSet<[PathBuf; 2]>;
+
+/// The place of an input, and the file or report in it.
+type Source<'a> = (usize, &'a Path);
+
+/// A process of one of the inputs.
+struct Member<'a> {
+    report: &'a Report,
+    process: &'a Process,
+    source: Source<'a>,
+    /// How many processes its source has.
+    siblings: usize,
+}
+
+impl Member<'_> {
+    fn is_recording(&self) -> bool {
+        self.process.imported_from.is_none()
+    }
+
+    /// Whether it is known to come from warplight, as a recording or an export of a part of one.
+    fn is_ours(&self) -> bool {
+        self.is_recording() || self.process.export_filter.is_some()
+    }
+
+    fn stored_id(&self) -> &str {
+        self.report.stored_id(self.process)
+    }
+
+    fn size(&self) -> [u64; 3] {
+        let process = self.process;
+        [process.stored::<Kernel>().rows, process.stored::<Range>().rows, process.stored::<ApiCall>().rows]
+    }
+
+    /// The fuller one comes first. Of equal ones a recording does, then a rank's own file before a merged
+    /// one, and then the later snapshot.
+    fn preference(&self) -> impl Ord {
+        let [kernels, ranges, calls] = self.size();
+        let (input, path) = self.source;
+        let fullness = Reverse([kernels, ranges]);
+        let last_window = self.process.windows.iter().flatten().last();
+        let end = last_window.and_then(|window| window.end_ns).unwrap_or(i64::MAX);
+        (fullness, !self.is_recording(), self.siblings, Reverse((calls, end)), input, path.as_os_str().len())
+    }
+}
+
+/// What becomes of one input.
+#[derive(Default)]
+struct Outcome {
+    dropped_ids: BTreeSet<String>,
+    passed_over: Vec<PassedOver>,
+    overlaps: Overlaps,
+}
+
+impl Report {
+    /// Takes out the processes that repeat another, in the same input or a different one. The inputs are
+    /// left on their hosts' wall clocks, to be [combined](Self::combine).
+    pub fn drop_copies(reports: &mut [&mut Self]) -> Result<()> {
+        for report in reports.iter_mut() {
+            report.use_wall_clocks();
+        }
+        let outcomes = decide(&members(reports), reports.len())?;
+        for (report, outcome) in reports.iter_mut().zip(outcomes) {
+            report.passed_over.extend(outcome.passed_over);
+            report.overlaps.extend(outcome.overlaps);
+            report.processes.retain(|process| !outcome.dropped_ids.contains(&process.id));
+            report.update_origin();
+        }
+        Ok(())
+    }
+}
+
+/// In order of preference.
+fn members<'a>(reports: &'a [&mut Report]) -> Vec<Member<'a>> {
+    let mut members = Vec::new();
+    let mut counts: HashMap<Source<'a>, usize> = HashMap::default();
+    for (input, report) in reports.iter().enumerate() {
+        for process in &report.processes {
+            let path = process.imported_from.as_deref().map_or_else(|| report.home(process), Path::new);
+            *counts.entry((input, path)).or_default() += 1;
+            members.push(Member { report, process, source: (input, path), siblings: 0 });
+        }
+    }
+    for member in &mut members {
+        member.siblings = counts[&member.source];
+    }
+    members.sort_by(|a, b| a.preference().cmp(&b.preference()));
+    members
+}
+
+fn decide(members: &[Member<'_>], inputs: usize) -> Result<Vec<Outcome>> {
+    let Matches { originals, overlaps } = matching::find(members)?;
+    let mut outcomes: Vec<Outcome> = (0..inputs).map(|_| Outcome::default()).collect();
+    for pair in overlaps {
+        let pair = pair.map(|place| &members[place]);
+        let paths = pair.map(|member| member.source.1.to_owned());
+        if pair.iter().any(|member| member.is_ours()) {
+            return Err(Error::Overlapping { paths });
+        }
+        outcomes[pair[1].source.0].overlaps.insert(paths);
+    }
+    let mut by_source: BTreeMap<Source<'_>, Vec<usize>> = BTreeMap::new();
+    for (place, member) in members.iter().enumerate() {
+        by_source.entry(member.source).or_default().push(place);
+    }
+    for ((input, path), places) in by_source {
+        let Some(original) = places.iter().find_map(|&place| originals[place]) else { continue };
+        let is_whole =
+            places.iter().all(|&place| originals[place].is_some() || members[place].size() == [0; 3]);
+        let dropped = places.iter().filter(|&&place| is_whole || originals[place].is_some());
+        outcomes[input].dropped_ids.extend(dropped.map(|&place| members[place].process.id.clone()));
+        outcomes[input].passed_over.push(PassedOver::copy(path, members[original].source.1, is_whole));
+    }
+    Ok(outcomes)
+}

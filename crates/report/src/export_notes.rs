@@ -1,0 +1,89 @@
+//! What warplight's exports say that their formats have no place for, so that reading one back gives the
+//! same answers as the report that it was made from.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Losses, Process, Result, Window};
+
+/// The key in a JSON trace, and the name of the rows in a database's `META_DATA_EXPORT`.
+pub const KEY: &str = "warplightNotes";
+/// The notes are one JSON text. It comes in pieces, since importers limit the length of a string.
+const PIECE_BYTES: usize = 1 << 18;
+
+/// By the pids that the export gives. Times count from the export's origin.
+#[derive(Default, Serialize, Deserialize)]
+pub struct ExportNotes(pub BTreeMap<u32, ProcessNotes>);
+
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ProcessNotes {
+    pub filter: Option<ExportFilter>,
+    pub windows: Option<Vec<Window>>,
+    pub partial_ranges: Vec<PartialRange>,
+    pub losses: Losses,
+}
+
+/// How an export was filtered.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ExportFilter {
+    /// Such as `--range forward --device 1`.
+    pub flags: String,
+    pub by_range: bool,
+    /// It kept launch calls whose work it left out.
+    pub drops_launched_work: bool,
+    /// A device, a start and an end for each stretch that was neither busy nor idle: the GPU did other
+    /// work, or the CPU was outside the ranges.
+    pub left_out: Vec<(u32, i64, i64)>,
+}
+
+/// A range that is not there in its whole length.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct PartialRange {
+    pub start_ns: i64,
+    pub duration_ns: i64,
+    pub cut: bool,
+    pub unfinished: bool,
+}
+
+impl ExportNotes {
+    /// There are none if there is nothing to say.
+    pub fn to_pieces(&self) -> Vec<String> {
+        if self.0.is_empty() {
+            return Vec::new();
+        }
+        let text = serde_json::json!(self).to_string();
+        let mut pieces = Vec::new();
+        let mut rest = text.as_str();
+        while !rest.is_empty() {
+            let (piece, after) = rest.split_at(rest.floor_char_boundary(PIECE_BYTES));
+            pieces.push(piece.to_owned());
+            rest = after;
+        }
+        pieces
+    }
+
+    /// Reads the joined pieces of the file at `path`.
+    pub(crate) fn parse(text: &[u8], path: &Path) -> Result<Self> {
+        if text.is_empty() {
+            return Ok(Self::default());
+        }
+        serde_json::from_slice(text).map_err(|error| Error::damaged(path, format!("its `{KEY}`: {error}")))
+    }
+}
+
+impl ProcessNotes {
+    /// Gives an imported process what the notes say of it, and returns its partial ranges by their start
+    /// and length. All times then count from the epoch.
+    pub(crate) fn restore(self, process: &mut Process, origin_ns: i64) -> BTreeMap<(i64, i64), PartialRange> {
+        process.export_filter = self.filter;
+        process.windows = self.windows;
+        process.losses = self.losses;
+        process.shift(origin_ns);
+        let key = |range: &PartialRange| (range.start_ns.saturating_add(origin_ns), range.duration_ns);
+        self.partial_ranges.into_iter().map(|range| (key(&range), range)).collect()
+    }
+}
