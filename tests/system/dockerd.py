@@ -96,9 +96,11 @@ class Dockerd:
 class DockerUser(User):
     """A user whose `docker` talks to that engine."""
 
+    client = "docker"
+
     def __init__(self, dockerd, entry):
         super().__init__(dockerd.bed, entry, f"docker-{entry.pw_name}")
-        self.dockerd, self.identity, self.loaded = dockerd, {}, set()
+        self.dockerd, self.identity = dockerd, {}
         self.env["DOCKER_HOST"] = dockerd.address
 
     def words(self, *command):
@@ -111,14 +113,6 @@ class DockerUser(User):
     def start(self, *command, **options):
         """The process is nsenter's, which passes on no signal: signal its group."""
         return super().start(*self.words(*command), **options)
-
-    def image(self, name="cuda"):
-        if name not in self.loaded:
-            archive = self.home / "image.tar"
-            run("tar", "-C", self.bed.images[name], "-cf", archive, ".")
-            self.run("docker", "import", archive, f"localhost/{name}:1")
-            self.loaded.add(name)
-        return f"localhost/{name}:1"
 
     def serve(self):
         pass

@@ -121,7 +121,9 @@ class Host:
         )
         run("chown", "-R", f"{TESTER.pw_uid}:{TESTER.pw_gid}", folder)
         mounts = [f"mount --bind {folder} /mnt"] + [f"mount -t tmpfs t {it}" for it in TEMPORARY]
-        become = f"setpriv --reuid {TESTER.pw_uid} --regid {TESTER.pw_gid} --clear-groups"
+        # A change of user would clear the signal by which `--kill-child` ends the server.
+        identity = f"--reuid {TESTER.pw_uid} --regid {TESTER.pw_gid} --clear-groups"
+        become = f"setpriv {identity} --pdeathsig keep"
         serve = f"exec {become} /usr/sbin/sshd -D -f /mnt/sshd.conf -E /mnt/sshd.log"
         # With a PID namespace, whatever a test leaves running ends with it.
         private = ["unshare", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]

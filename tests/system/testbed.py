@@ -107,6 +107,8 @@ class Bed:
 class User:
     """Runs commands as one user, with a Podman of their own."""
 
+    client = "podman"
+
     def __init__(self, bed, entry, name=None):
         self.bed, self.uid, self.gid = bed, entry.pw_uid, entry.pw_gid
         self.home = home = bed.folder / (name or entry.pw_name)
@@ -154,7 +156,7 @@ class User:
         if name not in self.imported:
             archive = self.home / "image.tar"
             run("tar", "-C", self.bed.images[name], "-cf", archive, ".")
-            self.run("podman", "import", archive, f"localhost/{name}:1")
+            self.run(self.client, "import", archive, f"localhost/{name}:1")
             self.imported.add(name)
         return f"localhost/{name}:1"
 
