@@ -344,3 +344,19 @@ def test_no_service_is_touched_while_another_job_holds_a_gpu_or_may_open_one(cen
         centre.end(other)
     old.grant("reconcile")
     assert state(old) == RESTORED
+
+
+def test_a_job_whose_prolog_could_not_ask_slurm_keeps_its_driver(centre, old):
+    job = centre.job(*ALONE)
+    with epilog_lost(old):
+        centre.end(job)
+    old.sh(f"cp {POLICY} /run/policy; echo 'squeue = \"/bin/false\"' >>{POLICY}")
+    first = centre.job(user=OTHER)
+    old.sh(f"cp /run/policy {POLICY}")
+    old.calls()
+    second = centre.job(user=OTHER)
+    assert old.calls() == []
+    for other in (first, second):
+        centre.end(other)
+    old.grant("reconcile")
+    assert state(old) == RESTORED

@@ -34,6 +34,8 @@ struct Reload {
     modules: Vec<String>,
     /// False while the module is being changed, so a record found false was left by a crash or a failure.
     settled: bool,
+    /// Another job's prolog has run since the grant, so that job may be running.
+    has_seen_prolog: bool,
 }
 
 pub fn open(policy: &Policy, user: &User, id: &LeaseId, job: GrantedJob) -> Result<()> {
@@ -57,6 +59,7 @@ pub fn open(policy: &Policy, user: &User, id: &LeaseId, job: GrantedJob) -> Resu
         services: services.filter(|it| run("systemctl", &["is-active", "--quiet", it]).is_ok()).collect(),
         modules: dependants(MODULE),
         settled: false,
+        has_seen_prolog: false,
     };
     reload.audit().with("uid", user.uid).require("grant")?;
     reload.save(&lock)?;
@@ -88,14 +91,18 @@ pub fn reconcile(policy: &Policy, starting: Option<u32>) -> Result<()> {
         return Ok(());
     }
     let lock = Lock::take()?;
-    for reload in Reload::all()? {
+    for mut reload in Reload::all()? {
+        // Until the first prolog after the grant, no other job is running.
+        let is_first_prolog = starting.is_some() && reload.settled && !reload.has_seen_prolog;
+        if is_first_prolog {
+            reload.has_seen_prolog = true;
+            reload.save(&lock)?;
+        }
         let reason = match &reload.job {
             Some(job) if reload.settled && !job.has_ended(policy)? => continue,
             Some(_) if reload.settled => "the job has gone",
             _ => "a change was left unfinished",
         };
-        // Every prolog tries, and a try unsettles the record. So before the first, no job is running.
-        let is_first_prolog = starting.is_some() && reload.settled;
         if !is_first_prolog
             && driver::is_restricted() == Some(false)
             && let Some(job) = &reload.job
@@ -184,6 +191,7 @@ impl Reload {
             services: list("services"),
             modules: list("modules"),
             settled: text("settled") == "true",
+            has_seen_prolog: text("has_seen_prolog") == "true",
         }
     }
 
@@ -193,6 +201,7 @@ impl Reload {
             ("services", self.services.join(" ")),
             ("modules", self.modules.join(" ")),
             ("settled", self.settled.to_string()),
+            ("has_seen_prolog", self.has_seen_prolog.to_string()),
         ];
         fields.extend(self.job.iter().flat_map(GrantedJob::fields));
         Shelf::Reloads.put(lock, &self.id, &fields)
