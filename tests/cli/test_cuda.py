@@ -139,12 +139,25 @@ def test_a_green_context_has_its_device(release):
     assert report.sql("select device, context from {syncs}") == [(1, 2)]
 
 
+WITH_CARD = """mount -t tmpfs none /proc/driver; mkdir -p /proc/driver/nvidia/gpus/0
+    echo 'Model: Quadro P620' >/proc/driver/nvidia/gpus/0/information; exec "$@" """
+
+
+@pytest.mark.parametrize(("other", "is_loaded"), [("13.5", False), ("11.8", True)])
+def test_a_display_card_has_no_say_between_releases_that_cannot_serve_it(cuda, other, is_loaded):
+    """It neither hides that the first release of 13.0 crashes, nor displaces a loaded copy."""
+    env = cuda.env(ga=int(not is_loaded))
+    env["LD_LIBRARY_PATH"] += f":{Cuda(other).cupti.parent}"
+    ops = [f"preload,{cuda.cupti}"] * is_loaded + ["kernel,k,1,10"]
+    contained(WITH_CARD, WARPLIGHT, "profile", "-o", "run", cuda.workload, *ops, env=env)
+    expected = cuda.cupti if is_loaded else Cuda(other).cupti
+    assert Report().process["cuda"]["cupti_path"] == str(expected)
+
+
 @pytest.mark.parametrize("card", ["visible", "hidden"])
 def test_a_display_card_that_cupti_does_not_know_is_no_problem(cuda, card):
-    listed = """mount -t tmpfs none /proc/driver; mkdir -p /proc/driver/nvidia/gpus/0
-        echo 'Model: Quadro P620' >/proc/driver/nvidia/gpus/0/information; exec "$@" """
     words = ["profile", "-o", "run", cuda.workload, "kernel,k,1,10", "sleep,900", "die,_exit"]
-    report = Report("run", contained(listed, WARPLIGHT, *words, env=cuda.env(display_card=card)))
+    report = Report("run", contained(WITH_CARD, WARPLIGHT, *words, env=cuda.env(display_card=card)))
     names = ["Stand-in GPU", "Quadro P620"] if card == "visible" else ["Stand-in GPU"]
     assert [device["name"] for device in report.process["devices"]] == names
     assert report.process["problems"] == []

@@ -123,3 +123,16 @@ def test_a_dense_matrix_product_is_held_against_the_dense_peak(chip, unit):
     assert as_json("-i", "run")["launches"][0]["metrics"]["derived__flops_of_peak"]["value"] == 80
     (point,) = json.loads(warplight("analyze", "--json", "run").stdout)["roofline"]
     assert 1e15 in point.values()
+
+
+@pytest.mark.parametrize(("metric", "status"), [(COMPUTE, 125), ("sm__cycles_active.avg", 0)])
+def test_a_required_metric_that_was_left_out_fails_the_run(cuda, metric, status):
+    flags = ["--require", "counters", "--metrics", metric]
+    kernels(cuda, "share,cuCtxEnablePeerAccess kernel,k,2,10", *flags, status=status)
+
+
+def test_a_launch_that_was_counted_in_full_stands_for_those_that_were_not(cuda):
+    Path("values").write_text(f"k {COMPUTE} 95\n")
+    launch = "launch,plain,k,9000,256"
+    ops = f"{launch} share,cuCtxEnablePeerAccess {launch} {launch}"
+    assert "compute runs at 95%" in kernels(cuda, ops, metrics="values").stdout

@@ -67,6 +67,11 @@ pub fn candidates() -> impl Iterator<Item = Candidate> {
         .map(Candidate::new)
 }
 
+/// Whether the process has loaded a copy for this major version of CUDA.
+pub fn is_loaded(major: u32) -> bool {
+    Loaded::existing(&format!("libcupti.so.{major}")).is_some()
+}
+
 fn is_cupti(path: &Path) -> bool {
     starts_with(path, "libcupti.so") || starts_with(path, "libcupti-")
 }

@@ -35,11 +35,15 @@ pub fn groups<'a>(launches: &'a [Launch<'a>]) -> Vec<Group<'a>> {
         members.entry(key).or_default().push(id);
     }
     let group = |mut ids: Vec<usize>| {
+        let count = ids.len() as u64;
+        let total_ns = ids.iter().filter_map(|&id| launches[id].duration_ns).map(i128::from).sum();
+        // A launch that could not be replayed has only some of the metrics.
+        let most_metrics = ids.iter().map(|&id| launches[id].metrics.len()).max();
+        ids.retain(|&id| Some(launches[id].metrics.len()) == most_metrics);
         ids.sort_by_key(|&id| launches[id].duration_ns);
         let untimed = ids.partition_point(|&id| launches[id].duration_ns.is_none());
         let typical_id = ids[(untimed + ids.len() - 1).div_ceil(2).min(ids.len() - 1)];
-        let total_ns = ids.iter().filter_map(|&id| launches[id].duration_ns).map(i128::from).sum();
-        Group { launches: ids.len() as u64, total_ns, typical: &launches[typical_id], typical_id }
+        Group { launches: count, total_ns, typical: &launches[typical_id], typical_id }
     };
     let mut groups: Vec<Group<'a>> = members.into_values().map(group).collect();
     groups.sort_by_key(|group| (std::cmp::Reverse(group.total_ns), group.typical_id));

@@ -12,9 +12,9 @@ use std::process::ExitCode;
 
 use anyhow::{Result, anyhow, bail};
 use clap::Parser;
-use warplight_analysis::kernels::{self, Launches, Page, Style};
-use warplight_counters::sets::Set;
-use warplight_counters::{Request, VARIABLE, outcome};
+use warplight_analysis::kernels::{self, Launch, Launches, Page, Style};
+use warplight_counters::sets::{self, Set};
+use warplight_counters::{Request, VARIABLE, cause, outcome};
 use warplight_report::tables::Selection;
 use warplight_report::{Knowledge, Report, Run};
 
@@ -121,7 +121,16 @@ impl Showing {
     }
 
     fn is_met(&self, launches: &Launches<'_>) -> bool {
-        !self.required || (1..=launches.count(outcome::COUNTED)).contains(&(launches.selected.len() as u64))
+        let are_all_counted =
+            (1..=launches.count(outcome::COUNTED)).contains(&(launches.selected.len() as u64));
+        !self.required || are_all_counted && !launches.selected.iter().any(|it| self.lacks_named_metric(it))
+    }
+
+    /// Whether a metric of `--metrics` was left out because the launch could not be replayed.
+    fn lacks_named_metric(&self, launch: &Launch<'_>) -> bool {
+        let mut named = self.request.metrics.iter().filter(|name| sets::computed(name).is_none());
+        launch.process.problems.iter().any(|problem| problem.id == cause::REPLAY_UNSAFE)
+            && named.any(|name| launch.find(name).is_none())
     }
 
     fn show(&self, launches: &Launches<'_>) -> Result<()> {

@@ -101,7 +101,7 @@ impl Buffers {
         let state = &mut *guard;
         let Some(lent) = state.lent.get_mut(&start) else { return Arrival { buffers: self, ours: None } };
         lent.arriving = true;
-        state.sizing.refund(lent.thread, lent.bytes.saturating_sub(used));
+        state.sizing.refund(lent.thread, lent.bytes.saturating_sub(used), clock::monotonic());
         Arrival { buffers: self, ours: Some(Buffer { start, bytes: lent.bytes }) }
     }
 

@@ -82,6 +82,7 @@ pub unsafe extern "C" fn on_event(_: *mut c_void, domain: u32, id: u32, data: *c
                 let device = tracer.cupti.device_of(unsafe { Context::of_resource(data) });
                 lock(&tracer.devices).in_use.extend(device);
             }
+            (domain::RESOURCE, event::CONTEXT_DESTROY_STARTING) => tracer.before_last_release_ends(),
             (domain::STATE, event::FATAL_ERROR) => {
                 // SAFETY: that is the state domain's data, and its message is null or a C string.
                 let (code, message) = unsafe {
@@ -114,6 +115,7 @@ impl Tracer {
                 self.last_canary.store(clock::monotonic(), Relaxed);
                 self.after_synchronisation();
             }
+            _ if !entering && RELEASES.contains(&call) => self.is_release_early.store(false, Relaxed),
             _ if !entering => {}
             (domain::DRIVER, driver_call::PROFILER_START) => {
                 self.asked_for_window.store(true, Relaxed);

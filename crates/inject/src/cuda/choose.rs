@@ -11,28 +11,26 @@ pub struct Rejection {
     pub evidence: String,
 }
 
-/// Why a copy is used only if there is no better one, least serious first.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Drawback {
-    CanCrash,
+/// Why a copy is used only if there is no better one, most serious first.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Drawbacks {
+    lacks_new_gpu: bool,
+    has_no_counters: bool,
     /// Only some of the machine's GPUs may be in use, and an old one is often there for the display.
-    LacksOldGpu,
-    NoCounters,
-    LacksNewGpu,
+    lacks_old_gpu: bool,
+    can_crash: bool,
 }
 
-fn drawback(cupti: &Cupti, gpus: &[Gpu], for_counters: bool) -> Option<Drawback> {
-    let unknown = || gpus.iter().filter(|gpu| cupti.knows(gpu.capability) == Some(false));
-    if unknown().any(|gpu| !gpu.capability.is_retired()) {
-        Some(Drawback::LacksNewGpu)
-    } else if for_counters && !cupti.has_range_profiler() {
-        Some(Drawback::NoCounters)
-    } else if unknown().next().is_some() {
-        Some(Drawback::LacksOldGpu)
-    } else if cupti.version == Version::FIRST_13_0 {
-        Some(Drawback::CanCrash)
-    } else {
-        None
+impl Drawbacks {
+    /// A program that has CUPTI 13 loaded is built for CUDA 13, and so can use no GPU that 13 has dropped.
+    fn of(cupti: &Cupti, gpus: &[Gpu], for_counters: bool, is_built_for_13: bool) -> Self {
+        let unknown = || gpus.iter().filter(|gpu| cupti.knows(gpu.capability) == Some(false));
+        Self {
+            lacks_new_gpu: unknown().any(|gpu| !gpu.capability.is_retired()),
+            has_no_counters: for_counters && !cupti.has_range_profiler(),
+            lacks_old_gpu: !is_built_for_13 && unknown().any(|gpu| gpu.capability.is_retired()),
+            can_crash: cupti.version == Version::FIRST_13_0,
+        }
     }
 }
 
@@ -50,11 +48,13 @@ pub fn subscribe(
         None => Box::new(search::candidates()),
     };
     let mut rejections: Vec<Rejection> = Vec::new();
-    let mut second_best: Vec<(Drawback, Cupti)> = Vec::new();
+    let mut second_best: Vec<(Drawbacks, Cupti)> = Vec::new();
     let mut tried = Vec::new();
+    let is_built_for_13 = search::is_loaded(13);
+    let only_crashes = Drawbacks { can_crash: true, ..Drawbacks::default() };
     for candidate in candidates {
         // A program that has CUPTI 13 is built for CUDA 13, so an older release is no way round a crash.
-        let has_13 = second_best.iter().any(|(drawback, _)| *drawback == Drawback::CanCrash);
+        let has_13 = second_best.iter().any(|(drawbacks, _)| *drawbacks == only_crashes);
         if has_13 && candidate.major.is_some_and(|major| major < 13) {
             continue;
         }
@@ -68,8 +68,9 @@ pub fn subscribe(
             }
         };
         tried.push(cupti.path.clone());
-        if let Some(drawback) = drawback(&cupti, &gpus, for_counters) {
-            second_best.push((drawback, cupti));
+        let drawbacks = Drawbacks::of(&cupti, &gpus, for_counters, is_built_for_13);
+        if drawbacks != Drawbacks::default() {
+            second_best.push((drawbacks, cupti));
             continue;
         }
         match cupti.subscribe(callback) {
@@ -81,7 +82,7 @@ pub fn subscribe(
             return Err(conflict);
         }
     }
-    second_best.sort_by_key(|(drawback, _)| *drawback);
+    second_best.sort_by_key(|(drawbacks, _)| *drawbacks);
     let mut first_refusal = None;
     for (_, cupti) in second_best {
         match cupti.subscribe(callback) {

@@ -56,8 +56,20 @@ impl Tracer {
     /// Libraries release a context all the time, and only the last release destroys it. The runtime
     /// makes that one after our exit handler, when CUPTI may be gone.
     pub(super) fn before_release(&self) {
-        if !self.requests.is_exiting() && self.has_undelivered() {
-            self.ask_for_flush(Flush::Complete, "before a context was released");
+        let began = clock::realtime();
+        if !self.requests.is_exiting()
+            && self.has_undelivered()
+            && self.ask_for_flush(Flush::Complete, "before a context was released")
+        {
+            self.is_release_early.store(self.buffers.held(began).since.is_some(), Relaxed);
+        }
+    }
+
+    /// Only now is a release known to be the last. The driver may hold locks, so this is kept for the
+    /// records that would otherwise be lost.
+    pub(super) fn before_last_release_ends(&self) {
+        if self.is_release_early.swap(false, Relaxed) {
+            self.before_destruction();
         }
     }
 

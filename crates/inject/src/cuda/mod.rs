@@ -63,6 +63,8 @@ struct Tracer {
     explained: AtomicBool,
     /// Another profiler has CUPTI's buffers or its clock.
     taken_over: AtomicBool,
+    /// A context is being released, and CUPTI held back some records when the release began.
+    is_release_early: AtomicBool,
 }
 
 /// The tracer of this very process. A forked child must not call its parent's CUPTI.

@@ -67,6 +67,7 @@ pub fn start(recorder: &'static Recorder, forked_after_cuda: bool) {
         last_canary: Default::default(),
         ready: Default::default(),
         taken_over: Default::default(),
+        is_release_early: Default::default(),
         explained: Default::default(),
     });
     tracer.listen(subscriber);
@@ -146,7 +147,9 @@ impl Tracer {
         {
             let _ = self.cupti.enable_callback(subscriber, domain, call);
         }
-        let _ = self.cupti.enable_callback(subscriber, domain::RESOURCE, event::CONTEXT_CREATED);
+        for event in [event::CONTEXT_CREATED, event::CONTEXT_DESTROY_STARTING] {
+            let _ = self.cupti.enable_callback(subscriber, domain::RESOURCE, event);
+        }
         flush::start(self);
         callbacks::flush_at_exit();
         self.recorder.log.flush();

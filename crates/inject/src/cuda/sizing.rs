@@ -13,6 +13,8 @@ const BUFFERS_A_SECOND: f64 = 16.0;
 /// The rate is an average over about this long, so that a burst does not win a buffer that takes
 /// minutes to fill afterwards.
 const AVERAGE_OVER_NS: f64 = 1e9;
+/// A thread that needs no buffer for this long, after a flush has taken its last one, starts small again.
+const IDLE_NS: i64 = 100_000_000;
 /// From 13.0 each thread has a buffer of its own. They share this much.
 const SHARED_BYTES: usize = 8 << 20;
 const FORGET_AFTER_NS: i64 = 5_000_000_000;
@@ -26,6 +28,8 @@ pub struct Sizing {
 struct Usage {
     bytes_a_second: f64,
     at: i64,
+    /// When a buffer came back with room to spare, if none was asked for since.
+    flushed_at: Option<i64>,
 }
 
 impl Sizing {
@@ -33,6 +37,9 @@ impl Sizing {
     pub fn next(&mut self, thread: usize, now: i64) -> usize {
         let share = SHARED_BYTES / self.threads.len().max(1);
         let usage = self.threads.entry(thread).or_default();
+        if usage.flushed_at.take().is_some_and(|flushed| now - flushed > IDLE_NS) {
+            usage.bytes_a_second = 0.0;
+        }
         usage.bytes_a_second *= 1.0 - ((now - usage.at) as f64 / AVERAGE_OVER_NS).clamp(0.0, 1.0);
         let wanted = (usage.bytes_a_second / BUFFERS_A_SECOND) as usize;
         let bytes = 1 << wanted.min(share).clamp(SMALLEST, LARGEST).ilog2();
@@ -41,9 +48,12 @@ impl Sizing {
         bytes
     }
 
-    pub fn refund(&mut self, thread: usize, unused: usize) {
+    pub fn refund(&mut self, thread: usize, unused: usize, now: i64) {
         if let Some(usage) = self.threads.get_mut(&thread) {
             usage.bytes_a_second = (usage.bytes_a_second - unused as f64).max(0.0);
+            if unused > SMALLEST / 2 {
+                usage.flushed_at = Some(now);
+            }
         }
     }
 
@@ -84,11 +94,21 @@ mod tests {
     }
 
     #[test]
+    fn a_thread_that_has_been_idle_since_a_flush_starts_small_again() {
+        for (pause, expected) in [(IDLE_NS / 2, LARGEST), (2 * IDLE_NS, SMALLEST)] {
+            let (mut sizing, mut now) = (Sizing::default(), 0);
+            fill(&mut sizing, 1, &mut now, 2e5, 1e6);
+            sizing.refund(1, LARGEST / 2, now);
+            assert_eq!(sizing.next(1, now + pause), expected);
+        }
+    }
+
+    #[test]
     fn buffers_that_come_back_nearly_empty_do_not_grow() {
         let mut sizing = Sizing::default();
         for flush in 0..1000 {
             assert_eq!(sizing.next(1, flush * 1_000_000), SMALLEST);
-            sizing.refund(1, SMALLEST - 40);
+            sizing.refund(1, SMALLEST - 40, flush * 1_000_000);
         }
     }
 
