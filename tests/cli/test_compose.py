@@ -164,6 +164,14 @@ def test_a_project_with_only_a_specification_gets_a_compose_file_once():
     assert causes("p/.project/spec.yaml") == {} and Path("p/compose.yaml").read_text() == HEALTHY
 
 
+def test_inside_a_workbench_project_the_nearest_compose_file_counts():
+    write(".project/spec.yaml", "meta: {name: demo, image: project-demo}")
+    write("service/compose.yaml", HEALTHY)
+    write("service/source/main.py", "")
+    assert causes("service/source") == {}
+    assert '"app":' in ("service" / OVERRIDE).read_text() and not Path("compose.yaml").exists()
+
+
 def test_a_users_file_with_the_overrides_name_is_kept():
     write("compose.yaml", HEALTHY)
     write(OVERRIDE, "mine")

@@ -1,10 +1,14 @@
 """What can be checked of containers with no engine. tests/system has the real ones."""
 
+import os
+import pty
 import re
 from pathlib import Path
 
 import pytest
 from harness import WARPLIGHT, profile, run, warplight
+
+EXEC = ["profile", "./docker", "exec", "box", "python"]
 
 
 def client(name):
@@ -69,3 +73,20 @@ def test_a_missing_engine_is_not_found_and_leaves_no_report():
 
 def test_empty_and_odd_arguments_reach_the_program():
     assert profile("printf", "[%s]", "", "=", "A=b", "").stdout == "[][=][A=b][]"
+
+
+@pytest.mark.parametrize(("value", "is_limited"), [("ALL", False), ("HOME", True)])
+def test_sruns_own_list_of_variables_comes_before_that_of_its_batch_job(value, is_limited):
+    env = {"SLURM_EXPORT_ENV": "NONE", "SRUN_EXPORT_ENV": value}
+    given = profile(client("srun"), "--container-image=a", "python", env=env).stdout
+    assert ("--export=HOME," in given, "--export" in given) == (is_limited, is_limited)
+
+
+def test_a_client_that_would_prompt_does_not_hang_the_launcher():
+    Path("docker").write_text('#!/bin/sh\ncase "$*" in *" sh") read -r word </dev/tty;; esac\n')
+    Path("docker").chmod(0o755)
+    pid, terminal = pty.fork()
+    if pid == 0:
+        os.execvp("timeout", ["timeout", "--foreground", "-sKILL", "60", WARPLIGHT, *EXEC])
+    assert os.waitpid(pid, 0)[1] == 0
+    assert b"no `sh` could be started" in os.read(terminal, 65536)

@@ -31,6 +31,22 @@ def test_a_burst_does_not_win_a_buffer_that_a_busy_gpu_then_holds_back(cuda):
     assert counts["burst"] == 1000 and counts["busy"] > 50
 
 
+def test_a_pause_after_a_fast_stretch_gives_small_buffers_again(cuda):
+    ops = f"kernel,fast,200000,10 sync sleep,800 repeat,400 {ALWAYS_BUSY} join die,kill"
+    assert cuda.profile(ops, status=-signal.SIGKILL).counts("kernels")["busy"] > 40
+
+
+@pytest.mark.parametrize("release", ["12.4", "13.0"])
+def test_the_last_release_of_a_context_that_is_still_at_work_loses_nothing(release):
+    report = Cuda(release).profile("kernel,k,10,1000 busy,300 reset,release")
+    assert report.counts("kernels") == {"k": 10, "busy": 1}
+
+
+def test_a_kill_under_the_first_release_of_13_0_gets_advice_that_works(cuda):
+    said = cuda.profile("kernel,k,1,10 sync die,kill", ga=1, status=-signal.SIGKILL).stderr
+    assert "use a later CUPTI" in said and "--cuda-flush-interval" not in said
+
+
 def test_now_and_stop_follow_a_gpu_that_is_working_through_a_long_queue(jobs, cuda):
     ops = f"init touch,ready await,go repeat,300 {ALWAYS_BUSY} join touch,deep repeat,3000 {ALWAYS_BUSY} join"
     jobs("launch", cuda.workload, *ops.split(), env=cuda.env())

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 import pytest
-from harness import Report, built, profile, stats, wait_until, warplight
+from harness import WARPLIGHT, Report, built, profile, stats, wait_until, warplight
 from living import SERVER, appears, is_dead, sessions, signalled, snapshot
 
 CAP = 500_000
@@ -156,6 +156,14 @@ def test_the_logs_of_replaced_workers_do_not_pile_up(jobs, cuda):
     warplight("shutdown", "--timeout", "100")
     job.finish(-signal.SIGTERM)
     assert removed in job.stderr and removed in warplight("stats", "run").stderr
+
+
+def test_a_reader_keeps_no_ended_worker_from_being_removed(cuda):
+    worker = f"{cuda.workload} repeat,20000 push,r pop join; {WARPLIGHT} stats -q run >/dev/null"
+    logs = "$(ls run.warplight/raw | wc -l)"
+    script = f"for n in $(seq 12); do {worker}; done; until [ {logs} -le 4 ]; do sleep 0.1; done"
+    report = profile("--keep-last", "200kB", "sh", "-ec", script, env=cuda.env())
+    assert 1 <= len(report.processes) <= 4 and "removed to stay within" in report.stderr
 
 
 @pytest.mark.parametrize("keep", ["30s", "30MB"])

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from harness import WARPLIGHT, Report, built, profile, stats, wait_until, warplight
 from jobs import release, start_job
-from living import appears, sessions, snapshot
+from living import appears, sessions, snapshot, stop
 
 
 def test_a_cache_that_is_cleared_in_mid_run_is_filled_again_and_named():
@@ -129,3 +129,13 @@ def test_a_worker_that_leaves_by_exit_with_nothing_open_is_not_mentioned(cuda):
     for said in (report.stderr, warplight("stats", "run").stderr):
         assert "killed" not in said and "complete up to" not in said
     assert report.process["ending"] == "cut"
+
+
+def test_the_report_of_a_window_is_complete_only_once_the_window_is_saved(jobs, cuda):
+    jobs("launch", cuda.workload, "push,r", "touch,up", "await,end", env=cuda.env())
+    appears("up")
+    warplight("start", "-o", "run")
+    assert "has yet to be saved" in warplight("stats", "run").stderr
+    assert not (Report().folder / "COMPLETE").exists()
+    stop("run")
+    assert (Report().folder / "COMPLETE").exists() and not (Report().folder / "raw").exists()

@@ -1,10 +1,12 @@
 """No command replaces a file that it did not write, unless it is told to."""
 
 import os
+import signal
+import subprocess
 from pathlib import Path
 
 import pytest
-from harness import WARPLIGHT, contained, warplight
+from harness import WARPLIGHT, contained, run, wait_until, warplight
 
 COMMANDS = {
     "analyze": "analyze run --html out",
@@ -114,3 +116,15 @@ def test_replacing_a_report_deletes_only_warplights_files(cuda):
     new = cuda.profile("push,new pop", "-f", "true")
     assert (new.counts("ranges"), new.counts("kernels")) == ({"new": 1}, {})
     assert all((new.folder / name).read_text() == name for name in names)
+
+
+@pytest.mark.parametrize("name", ["out.sqlite", "out.sqlite.gz"])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_export_leaves_nothing(cuda, name, number):
+    cuda.profile("bench,1000000")
+    Path("out").mkdir()
+    words = ["env", "--default-signal", WARPLIGHT, "export", "-t", "sqlite", "-o", f"out/{name}"]
+    with subprocess.Popen([*words, "run"]) as export:
+        wait_until(lambda: run("find", "out", "-type", "f", "-size", "+1k", status=None).stdout)
+        export.send_signal(number)
+    assert export.returncode == -number and list(Path("out").iterdir()) == []

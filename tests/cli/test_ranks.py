@@ -387,6 +387,40 @@ def test_each_attempt_of_torchrun_has_a_report_whichever_agents_count_it(cuda, f
     assert all(Report(name).counts("kernels") == kernels(range(2)) for name in names)
 
 
+def test_a_rank_with_a_report_of_its_own_keeps_an_attempt_that_its_agent_did_not_count(cuda):
+    for attempt in range(3):
+        words = ["-o", "run.%q{RANK}", "-f", "true", cuda.workload, f"kernel,k{attempt},1,1"]
+        warplight("profile", *words, env=cuda.env() | torchrun(1, 2))
+    for attempt, name in enumerate(["run.1", "run.1.restart1", "run.1.restart2"]):
+        assert Report(name).counts("kernels") == {f"k{attempt}": 1}
+    warplight("profile", *words, env=cuda.env() | torchrun(1, 2, job=2))
+    assert Report("run.1").counts("kernels") == {"k2": 1}
+    assert len(list(Report("run.1").folder.glob("runs/agent-*"))) == 1
+
+
+def test_a_name_with_a_rank_that_is_not_ones_own_replaces_nothing(cuda):
+    for rank in (0, 1):
+        words = ["-o", "run.%q{RANK}", "-f", "true", cuda.workload, *work(rank)]
+        warplight("profile", *words, env=cuda.env() | slurm(rank, 2) | {"RANK": 0})
+    assert Report("run.0").counts("kernels") == kernels([0])
+    assert Report("run.0.2").counts("kernels") == kernels([1])
+
+
+def test_a_first_attempt_replaces_no_report_that_is_named_like_a_restart(cuda):
+    cuda.profile("kernel,mine,1,1", name="run.restart1")
+    Path("run.warplight").write_text("no report")
+    run_job(cuda, 2, "-o", "run", "-f", "true", of=torchrun)
+    assert Report("run.restart1").counts("kernels") == {"mine": 1}
+    assert Report("run.restart2").counts("kernels") == kernels(range(2))
+
+
+@pytest.mark.parametrize("words", ["timeout 60 ./srun", "./mpirun.openmpi"])
+def test_a_launcher_around_a_whole_job_is_no_rank_of_it(words):
+    Path(words.split()[-1]).symlink_to("/bin/true")
+    env = {"RANK": 0, "WORLD_SIZE": 2, "MASTER_ADDR": "head"}
+    assert "rank" not in profile(*words.split(), "python", env=env).stderr
+
+
 def test_a_rank_that_missed_an_attempt_joins_the_present_one(cuda):
     run_job(cuda, 2, "-o", "run", "--ranks", "0", of=torchrun, ranks=[0])
     early = start_job(cuda, 2, "-o", "run", of=torchrun, ranks=[0])

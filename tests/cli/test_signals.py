@@ -119,6 +119,16 @@ def test_pkill_gives_one_signal_whichever_name_it_goes_by(pattern):
     assert counter.counts() == {signal.SIGTERM: 1}
 
 
+def test_a_signal_for_each_process_of_warplights_executable_is_passed_on():
+    # As any user but the host's root, who sees every process's executable.
+    limited = ["setpriv", "--bounding-set=-sys_ptrace"] if os.geteuid() == 0 else []
+    counter = Counter(before=limited)
+    for pid in counter.everyone():
+        if run(*limited, "readlink", f"/proc/{pid}/exe", status=None).stdout == f"{WARPLIGHT}\n":
+            os.kill(pid, signal.SIGTERM)
+    assert counter.counts() == {signal.SIGTERM: 1}
+
+
 def test_the_launcher_stops_only_if_the_program_does():
     for command, stops in [("exec sleep 60", True), ("trap '' TSTP; exec sleep 60", False)]:
         # The kernel stops no group that is a whole session.
@@ -293,3 +303,11 @@ def test_the_summary_says_when_warplight_ended_the_program(cuda, flags, reason):
     assert "workload was ended by warplight after" in report.stderr
     assert f"{reason}; `--kill none` lets the program run on" in report.stderr
     assert "was killed" not in report.stderr
+
+
+@pytest.mark.parametrize(("command", "status"), [("kill -SEGV $$", -signal.SIGSEGV), ("true", 0)])
+def test_a_command_that_had_ended_by_itself_was_not_ended_by_warplight(command, status):
+    script = f"sleep 60 >/dev/null 2>&1 & {command}"
+    said = profile("-d", "3", "--wait", "all", "sh", "-c", script, status=status).stderr
+    assert ("was killed by SIGSEGV" if status else "exited with 0") in said
+    assert "by warplight" not in said and "ending 1 process that it left running" in said

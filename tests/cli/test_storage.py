@@ -185,3 +185,32 @@ def test_registered_strings_do_not_grow_outside_a_flight_recorders_limit():
 
 def test_a_few_thousand_names_get_no_warning():
     assert "[nvtx-names-grow]" not in profile(PYTHON, "-c", NEW_NAMES.format(steps=3000)).stderr
+
+
+def test_registered_strings_stay_out_of_the_reserve():
+    program = """import nvtx
+for step in range(30_000):
+    nvtx.get_domain().get_registered_string(f"{step} {'x' * 4000}")
+open("small/checkpoint", "wb").write(bytes(40_000_000))"""
+    script = """mkdir small; mount -t tmpfs -o size=100m none small
+        TMPDIR=$PWD/small "$1" profile -o small/run "$2" -c "$3" """
+    assert "exited with 0" in contained(script, WARPLIGHT, PYTHON, program).stderr
+
+
+def test_snapshots_of_slow_ranges_go_by_the_users_reserve(cuda):
+    script = """mkdir small; mount -t tmpfs -o size=40m none small; head -c 32m /dev/zero >small/data
+        "$1" profile -o small/run --keep-last 200kB --snapshot-on 'step>100ms' "$2" push,step sleep,300 pop"""
+    env = cuda.env() | {"WARPLIGHT_RESERVE": 0}
+    assert "saved small/run-snap" in contained(script, WARPLIGHT, cuda.workload, env=env).stderr
+
+
+def test_what_a_killed_job_left_in_memory_goes_with_a_launch_a_day_later(cuda):
+    script = """mount -t tmpfs -o size=2g none /dev/shm
+        setsid "$1" profile -o m/killed "$2" push,r touch,up sleep,60000 &
+        until [ -e up ]; do sleep 0.05; done; /bin/kill -s KILL -- -$!; wait
+        for age in '1 hour' '2 days'; do
+            find /dev/shm -exec touch -d "$age ago" {} +
+            "$1" profile -f true -o m/next true; find /dev/shm -mindepth 2 | wc -l
+        done"""
+    done = contained(ON_RAMFS + script, WARPLIGHT, cuda.workload, env=cuda.env())
+    assert done.stdout.split() == ["2", "0"]

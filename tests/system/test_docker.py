@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from dockerd import FAR, PORT
 from harness import Report, run, wait_until
+from jobs import slurm
 from testbed import HOT, OPS, TESTER, WINDOW, WORK, assert_exact
 
 RUN = ["docker", "run", "--rm", "--network", "none"]
@@ -132,6 +133,19 @@ def test_a_container_that_runs_on_is_finished_later_in_such_a_home(docker, squas
     wait_until(lambda: not docker.run("docker", "ps", "-q").stdout)
     docker.run("warplight", "env", "--finish", "-o", "run")
     assert report.counts("kernels") == {"saxpy": 30} and staged(docker) == []
+
+
+@pytest.mark.parametrize("ending", ["env --finish -o run", "profile -f true -o run true"])
+def test_the_staged_logs_of_ranks_go_when_their_report_is_finished_or_replaced(
+    docker, squashed, ending
+):
+    command = ["--wait", "primary", *RUN, "-d", docker.image(), "sleep", "600"]
+    for rank in (0, 1):
+        docker.profile(*command, env=squashed | slurm(rank, 2))
+    docker.remove_containers()
+    assert len(staged(docker)) == 2
+    docker.run("warplight", *ending.split(), env=squashed)
+    assert staged(docker) == []
 
 
 def test_replacing_an_unfinished_report_in_such_a_home_deletes_its_logs_too(docker, squashed):

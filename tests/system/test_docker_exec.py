@@ -85,6 +85,21 @@ def test_of_what_the_command_leaves_running_only_a_process_that_records_is_waite
     assert_exact(docker.profile(*EXEC, "sh", "-c", script, "sh", "/bin/workload", *ops), docker)
 
 
+def test_a_process_that_starts_to_record_just_after_a_failed_command_is_waited_for(docker):
+    start_box(docker)
+    script = '(sleep 1; exec "$@") >/dev/null 2>&1 & exit 3'
+    command = [*EXEC, "sh", "-c", script, "sh", "/bin/workload", "sync", "sleep,3000", *OPS]
+    assert docker.profile(*command, status=3).counts("kernels") == {"saxpy": 30}
+
+
+def test_a_process_whose_variables_have_changed_is_known_by_its_recorder(docker):
+    start_box(docker)
+    script = """WARPLIGHT_REPORT=$WARPLIGHT_REPORT/ "$@" >/dev/null 2>&1 &
+        until [ -e /tmp/up ]; do sleep 0.1; done"""
+    ops = ["sync", "touch,/tmp/up", "sleep,4000", *OPS]
+    assert_exact(docker.profile(*EXEC, "sh", "-c", script, "sh", "/bin/workload", *ops), docker)
+
+
 def test_a_small_disk_in_the_container_is_not_held_to_the_reserve_of_the_reports(docker):
     start_box(docker, "--tmpfs", "/tmp:exec,size=64m")
     report = docker.profile(*EXEC, "/bin/workload", "kernel,many,20000,10", "sync")

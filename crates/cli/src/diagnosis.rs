@@ -7,7 +7,7 @@ use warplight_cupti::Version;
 use warplight_host::causes::{self, Cause};
 use warplight_host::facts::DriverFacts;
 use warplight_report::tables::{ApiCall, Graph, Kernel, Mark, Memcpy, Memset, Range, Synchronization};
-use warplight_report::{Ending, Exit, Process, Report, Run, Scan};
+use warplight_report::{Ending, Exit, Process, Report, Run, Scan, folder};
 
 use crate::console;
 
@@ -90,11 +90,12 @@ pub fn empty_gpu_lane(report: &Report, run: &Run, causes: &mut Vec<Cause>) -> Ca
     if !cut.is_empty()
         && run.windows.as_ref().is_none_or(|windows| windows.iter().any(|window| window.end_ns.is_none()))
     {
-        return Cause::new(
-            "killed-before-flush",
-            format!("{} ended before CUPTI had delivered any GPU work", who(&cut)),
-            None,
-        );
+        let evidence = format!("{} ended before CUPTI had delivered any GPU work", who(&cut));
+        let mut cause = Cause::new("killed-before-flush", evidence, None);
+        if causes.iter().any(|other| other.id == "cupti-flush-unsafe") {
+            cause.fix = "let it exit normally, or use a later CUPTI, which can be flushed".into();
+        }
+        return cause;
     }
     let zero_times: u64 =
         started.iter().map(|process| process.losses.zero_time + process.losses.cupti_dropped).sum();
@@ -258,6 +259,11 @@ fn who(processes: &[&Process]) -> String {
 
 /// What someone reading a report's figures must know about them.
 pub fn warn_reader(report: &Report) {
+    if folder::awaits_window(report.folder()) {
+        console::say(
+            "warning: a session's window has yet to be saved into this report; `warplight stop` does that",
+        );
+    }
     for entry in &report.passed_over {
         let (name, reason) = (entry.path.to_string_lossy(), &entry.reason);
         console::say(format_args!("note: passed over {}: {}", for_terminal(&name), for_terminal(reason)));

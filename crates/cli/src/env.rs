@@ -203,7 +203,9 @@ fn finish(name: &Path) -> Result<ExitCode> {
             counted(left, "log", "logs")
         );
     }
-    drop(Staging::left_in(report.folder()));
+    for home in crate::live::homes(report.folder()) {
+        drop(Staging::left_in(&home));
+    }
     console::notice(format_args!("{shown} holds {}, all as Parquet", counted(all, "process", "processes")));
     Ok(ExitCode::SUCCESS)
 }

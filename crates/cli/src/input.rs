@@ -132,7 +132,7 @@ fn drop_copies(reports: &mut [Report], names: &[PathBuf]) -> Result<()> {
     let mut seen = BTreeSet::new();
     let mut distinct = Vec::new();
     for (report, name) in reports.iter_mut().zip(names) {
-        if report.folder().canonicalize().is_ok_and(|path| !seen.insert(path)) {
+        if std::path::absolute(report.folder()).is_ok_and(|path| !seen.insert(path)) {
             console::say(format_args!("note: {} is named twice, and counts twice", name.display()));
         } else {
             distinct.push(report);

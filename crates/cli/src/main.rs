@@ -9,6 +9,7 @@ mod demo;
 mod diagnosis;
 mod diff;
 mod doctor;
+mod draft;
 mod env;
 mod explain;
 mod export;

@@ -10,6 +10,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use tempfile::NamedTempFile;
 
+use crate::draft::Draft;
+
 /// How much of a file is read to tell what wrote it.
 const BEGINNING_BYTES: u64 = 64 * 1024;
 
@@ -47,7 +49,7 @@ impl OutputFile {
         let file = Self { shown: shown.to_owned(), path, replace };
         if !file.is_stream() {
             file.check_replaceable()?;
-            file.draft().with_context(|| file.failure())?;
+            file.temporary().with_context(|| file.failure())?;
         }
         Ok(file)
     }
@@ -74,7 +76,7 @@ impl OutputFile {
             };
         }
         let draft = self.draft().with_context(|| self.failure())?;
-        fill(draft.as_file()).with_context(|| self.failure())?;
+        fill(draft.file.as_file()).with_context(|| self.failure())?;
         self.publish(draft)
     }
 
@@ -86,8 +88,12 @@ impl OutputFile {
         }
     }
 
+    pub fn draft(&self) -> io::Result<Draft> {
+        self.temporary().map(Draft::new)
+    }
+
     /// It lies beside the file, unless only the file itself may be written.
-    pub fn draft(&self) -> io::Result<NamedTempFile> {
+    fn temporary(&self) -> io::Result<NamedTempFile> {
         let existing = fs::metadata(&self.path).ok();
         let mut builder = tempfile::Builder::new();
         let mode = if existing.is_some() { 0o600 } else { 0o666 };
@@ -100,10 +106,10 @@ impl OutputFile {
         draft.map_err(|error| error.kind().into())
     }
 
-    pub fn publish(&self, draft: NamedTempFile) -> Result<()> {
+    pub fn publish(&self, draft: Draft) -> Result<()> {
         // The file may have appeared during the work.
         self.check_replaceable()?;
-        self.put_in_place(draft).with_context(|| self.failure())
+        self.put_in_place(draft.file).with_context(|| self.failure())
     }
 
     fn put_in_place(&self, draft: NamedTempFile) -> io::Result<()> {

@@ -66,6 +66,11 @@ impl Destination {
     }
 }
 
+/// Unset until a log has been opened.
+pub fn storage() -> Option<&'static Storage> {
+    GIVEN.iter().next().map(|(storage, _)| storage)
+}
+
 /// `home` is a report, or a rank's folder three levels inside one.
 fn remove_complete_mark(home: &Path) {
     let is_of_rank = home.ancestors().nth(2).is_some_and(|ranks| ranks.ends_with("ranks"));

@@ -63,6 +63,11 @@ impl Identity {
         Self { pid, forked_at, ..Self::of_this_process() }
     }
 
+    /// What tells it from other processes with its host and pid, if that is known.
+    pub fn instance(&self) -> Option<String> {
+        (self.forked_at != 0).then(|| format!("{:x}-{:x}", self.pid_namespace, self.forked_at))
+    }
+
     pub fn to_bytes(&self) -> &[u8] {
         self.as_bytes()
     }

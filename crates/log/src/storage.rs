@@ -47,12 +47,26 @@ impl Storage {
         }
     }
 
-    /// The reserve of a job that begins now: half of what is free. Every process is told this one
-    /// figure, since each taking half of what it finds would leave nothing. For jobs that follow each
-    /// other, it is never less than the disk's own.
+    /// The reserve of a job that begins now: the user's figure, or half of what is free. Every process is
+    /// told this one figure, since each taking half of what it finds would leave nothing. For jobs that
+    /// follow each other, it is never less than the disk's own.
     pub fn reserve_in(folder: &Path) -> Option<u64> {
+        if let Some(given) = Self::from_environment().reserve {
+            return Some(given);
+        }
         let least = default_reserve(&rustix::fs::statvfs(folder).ok()?);
         Some((Self::free_in(folder)? / 2).clamp(least, LARGEST_RESERVE))
+    }
+
+    /// Whether a file can grow by this much and leave the reserve whole.
+    pub fn has_room(&self, file: &File, bytes: u64) -> bool {
+        match rustix::fs::fstatvfs(file) {
+            Ok(disk) if disk.f_blocks != 0 => {
+                let reserve = self.reserve.unwrap_or_else(|| default_reserve(&disk));
+                free_bytes(&disk) >= reserve.saturating_add(bytes)
+            }
+            _ => true,
+        }
     }
 
     /// `None` if the file system does not say.

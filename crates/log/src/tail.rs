@@ -126,7 +126,33 @@ impl Drop for Tail {
 /// A new folder for one job's local files. Readers find the tails in it, so a container can be given it.
 pub fn make_job_folder(run: &str) -> Option<PathBuf> {
     let mut folders = roots_by_choice().into_iter().filter_map(make_own_folder).map(|own| own.join(run));
-    folders.find(|folder| fs::create_dir(folder).is_ok())
+    let made = folders.find(|folder| fs::create_dir(folder).is_ok())?;
+    remove_unclaimed(made.parent()?);
+    Some(made)
+}
+
+/// Removes what jobs that were killed with their launchers have left, and no reader on this host has claimed.
+fn remove_unclaimed(own: &Path) {
+    let entries = |folder: &Path| fs::read_dir(folder).into_iter().flatten().flatten();
+    for job in entries(own).filter(|it| it.file_type().is_ok_and(|it| it.is_dir())).map(|it| it.path()) {
+        // The folder is named by its launcher's host, pid and time.
+        let name = job.file_name().unwrap_or_default().to_string_lossy();
+        let has_launcher = name.rsplit('-').nth(1).is_some_and(|pid| Path::new("/proc").join(pid).exists());
+        if has_launcher || !is_expired(&job) {
+            continue;
+        }
+        for place in entries(&job).map(|entry| entry.path()) {
+            if is_expired(&place) && open_if_ended(&place).is_some() {
+                let _ = fs::remove_file(place);
+            }
+        }
+        let _ = fs::remove_dir(&job);
+    }
+}
+
+fn is_expired(path: &Path) -> bool {
+    let age = fs::symlink_metadata(path).and_then(|it| it.modified()).map(|time| time.elapsed());
+    matches!(age, Ok(Ok(age)) if age > KEPT_UNCLAIMED)
 }
 
 pub(crate) fn own_folder() -> Option<PathBuf> {
@@ -208,8 +234,7 @@ pub fn bring_all_home() {
             let Some(tail) = open_if_ended(&place) else { continue };
             let log = tail.header.as_bytes()[LOG_PATH].split(|&byte| byte == 0).next().unwrap_or_default();
             bring_home(Path::new(OsStr::from_bytes(log)));
-            let age = fs::metadata(&place).and_then(|it| it.modified()).map(|time| time.elapsed());
-            if matches!(age, Ok(Ok(age)) if age > KEPT_UNCLAIMED) {
+            if is_expired(&place) {
                 let _ = fs::remove_file(place);
             }
         }
@@ -236,8 +261,8 @@ fn open_to_complete(log: &Path) -> io::Result<File> {
     }
     let mut theirs = File::from(open(OFlags::RDONLY)?);
     check_size_limit(theirs.metadata()?.len())?;
-    let name = log.file_name().unwrap_or_default().display();
-    let draft = log.with_file_name(format!(".{name}.{}.draft", std::process::id()));
+    let name = log.file_stem().unwrap_or_default().display();
+    let draft = log.with_file_name(format!(".{name}-{}.draft", std::process::id()));
     let mut ours = File::create_new(&draft)?;
     // Between two files, `io::copy` calls `copy_file_range`, and the recorder would need glibc 2.27.
     let theirs: &mut dyn io::Read = &mut theirs;

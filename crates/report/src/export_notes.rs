@@ -6,7 +6,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Losses, Process, Result, Window};
+use crate::{Device, Error, Losses, Process, Result, Window};
 
 /// The key in a JSON trace, and the name of the rows in a database's `META_DATA_EXPORT`.
 pub const KEY: &str = "warplightNotes";
@@ -17,9 +17,19 @@ const PIECE_BYTES: usize = 1 << 18;
 #[derive(Default, Serialize, Deserialize)]
 pub struct ExportNotes(pub BTreeMap<u32, ProcessNotes>);
 
-#[derive(Default, PartialEq, Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ProcessNotes {
+    pub host: String,
+    /// Its own, where the export had to give it another.
+    pub pid: u32,
+    pub instance: Option<String>,
+    pub rank: Option<u32>,
+    /// Processes from different files have different parts, since a GPU's number holds only in one file.
+    pub part: Option<String>,
+    pub devices: Vec<Device>,
+    /// How far its times were moved from its host's clock.
+    pub shift_ns: i64,
     pub filter: Option<ExportFilter>,
     pub windows: Option<Vec<Window>>,
     pub partial_ranges: Vec<PartialRange>,
@@ -33,11 +43,19 @@ pub struct ExportFilter {
     /// Such as `--range forward --device 1`.
     pub flags: String,
     pub by_range: bool,
-    /// It kept launch calls whose work it left out.
-    pub drops_launched_work: bool,
+    /// It kept only some events of the process, by their time, range or GPU.
+    pub drops_events: bool,
+    /// When the launches that had no record of their work were made. The filter left out that of any others.
+    pub without_record: Vec<i64>,
     /// A device, a start and an end for each stretch that was neither busy nor idle: the GPU did other
     /// work, or the CPU was outside the ranges.
     pub left_out: Vec<(u32, i64, i64)>,
+}
+
+impl ExportFilter {
+    pub fn times_mut(&mut self) -> impl Iterator<Item = &mut i64> {
+        self.left_out.iter_mut().flat_map(|(_, start, end)| [start, end]).chain(&mut self.without_record)
+    }
 }
 
 /// A range that is not there in its whole length.
@@ -50,11 +68,7 @@ pub struct PartialRange {
 }
 
 impl ExportNotes {
-    /// There are none if there is nothing to say.
     pub fn to_pieces(&self) -> Vec<String> {
-        if self.0.is_empty() {
-            return Vec::new();
-        }
         let text = serde_json::json!(self).to_string();
         let mut pieces = Vec::new();
         let mut rest = text.as_str();
@@ -79,6 +93,13 @@ impl ProcessNotes {
     /// Gives an imported process what the notes say of it, and returns its partial ranges by their start
     /// and length. All times then count from the epoch.
     pub(crate) fn restore(self, process: &mut Process, origin_ns: i64) -> BTreeMap<(i64, i64), PartialRange> {
+        process.host = self.host;
+        process.pid = self.pid;
+        process.instance = self.instance;
+        process.rank = self.rank;
+        process.merged_part = self.part;
+        process.devices = self.devices;
+        process.export_shift_ns = Some(self.shift_ns);
         process.export_filter = self.filter;
         process.windows = self.windows;
         process.losses = self.losses;

@@ -29,6 +29,13 @@ pub struct Filter {
     pub fold: bool,
 }
 
+impl Filter {
+    /// Whether it leaves out any events of the processes that it keeps.
+    pub fn drops_events(&self) -> bool {
+        self.from_ns.is_some() || self.to_ns.is_some() || !self.devices.is_empty() || !self.ranges.is_empty()
+    }
+}
+
 /// What a filter needs to know of a row.
 #[doc(hidden)]
 pub struct Location {

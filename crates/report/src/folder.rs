@@ -20,6 +20,9 @@ pub const EXTENSION: &str = "warplight";
 pub const MARKER: &str = "WARPLIGHT";
 pub const PROCESSES: &str = "processes";
 pub const RUNS: &str = "runs";
+/// Begins the name of the empty file by which a `torchrun` agent knows the reports of its attempts.
+pub const AGENT_PREFIX: &str = "agent-";
+const PENDING_EXTENSION: &str = "pending";
 /// Extensions that scripts give their reports for other profilers.
 const BORROWED_EXTENSIONS: [&str; 3] = ["nsys-rep", "qdrep", "ncu-rep"];
 
@@ -51,7 +54,7 @@ pub fn is_own_file(inside: &Path) -> bool {
             is_id(stem) || stem.rsplit_once('-').is_some_and(|(process, _)| is_id(process))
         }
         PROCESSES => is_id(stem) && extension == "json",
-        RUNS => is_id(stem) && ["json", "windows"].contains(&extension),
+        RUNS => is_id(stem) && ["json", "windows"].contains(&extension) || name.starts_with(AGENT_PREFIX),
         RAW_FOLDER => is_id(stem),
         _ if inside.starts_with(RANKS) => {
             inside.iter().nth(1).is_some_and(|job| is_hash(&job.to_string_lossy()))
@@ -107,7 +110,18 @@ pub fn conclude(report: &Path, run: &Run) -> Result<()> {
     Ok(())
 }
 
-/// Marks the report as complete, unless a log waits in it. A process that starts a log removes the mark.
+/// A file that stands in the report of a session's window from `start` until that launcher's logs are in it.
+pub fn pending_mark(report: &Path, run: &Run) -> PathBuf {
+    report.join(RAW_FOLDER).join(&run.id).with_added_extension(PENDING_EXTENSION)
+}
+
+pub fn awaits_window(report: &Path) -> bool {
+    let is_mark = |path: &PathBuf| path.extension().is_some_and(|it| it == PENDING_EXTENSION);
+    files(&report.join(RAW_FOLDER)).is_ok_and(|files| files.iter().any(is_mark))
+}
+
+/// Marks the report as complete, unless a log waits in it or has yet to come.
+/// A process that starts a log removes the mark.
 pub fn mark_if_complete(report: &Path) {
     let is_done = || -> Result<bool> {
         let roll = Roll::of(report)?;
@@ -118,7 +132,7 @@ pub fn mark_if_complete(report: &Path) {
                 return Ok(false);
             }
         }
-        Ok(true)
+        Ok(!awaits_window(report))
     };
     let mark = report.join(COMPLETE_MARK);
     // The second look catches a log that was started before the mark was there to remove.

@@ -17,6 +17,9 @@ pub struct Process {
     pub host: String,
     pub pid: u32,
     pub parent_pid: u32,
+    /// Tells it from other processes with its host and pid. Unlike `id`, it is the same in every snapshot.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub instance: Option<String>,
     pub rank: Option<u32>,
     /// The program's name alone. Arguments can hold secrets.
     pub command: String,
@@ -26,6 +29,9 @@ pub struct Process {
     /// Set if that file was merged from several, each with GPUs of its own.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub merged_part: Option<String>,
+    /// Set if that file is an export of warplight's: how far it moved the times from the host's clock.
+    #[serde(skip)]
+    pub export_shift_ns: Option<i64>,
     /// Set if that file is a filtered export of warplight's.
     #[serde(skip)]
     pub export_filter: Option<ExportFilter>,
@@ -213,8 +219,8 @@ impl Process {
 
     pub(crate) fn shift(&mut self, by_ns: i64) {
         let times = [&mut self.began_ns, &mut self.ended_ns].into_iter().chain(&mut self.complete_up_to_ns);
-        let left_out = self.export_filter.iter_mut().flat_map(|filter| &mut filter.left_out);
-        shift(times.chain(left_out.flat_map(|(_, start, end)| [start, end])), &mut self.windows, by_ns);
+        let of_filter = self.export_filter.iter_mut().flat_map(ExportFilter::times_mut);
+        shift(times.chain(of_filter), &mut self.windows, by_ns);
     }
 }
 

@@ -50,6 +50,8 @@ struct Job {
     path: PathBuf,
     fate: Fate,
     bytes: u64,
+    /// A running flight recorder may yet remove it to stay within its limit, which it could not do with tables.
+    is_held: bool,
 }
 
 /// Converts what can be converted, and describes the rest. `homes` are the folders that have a `raw`
@@ -62,6 +64,8 @@ pub(crate) fn recover(
 ) -> Result<Vec<Unconverted>> {
     let (mut jobs, mut unconverted) = (Vec::new(), Vec::new());
     let mut last_images = HashMap::new();
+    let has_launcher = folder::has_launcher(report);
+    let is_other_reader = has_launcher && knowledge.exits.is_empty();
     let logs = homes.iter().map(|home| folder::files(&home.join(RAW_FOLDER)));
     for path in logs.collect::<Result<Vec<_>>>()?.into_iter().flatten() {
         let extension = path.extension().and_then(|extension| extension.to_str()).unwrap_or_default();
@@ -80,7 +84,8 @@ pub(crate) fn recover(
                     let last = last_images.entry((identity.host, identity.pid)).or_insert(0);
                     *last = identity.began_ns.max(*last);
                     let bytes = fs::metadata(&path).map_or(0, |meta| meta.len());
-                    jobs.push((identity, Job { fate: fate(&reader, knowledge), path, bytes }));
+                    let is_held = is_other_reader && reader.is_live() && !reader.is_excerpt();
+                    jobs.push((identity, Job { fate: fate(&reader, knowledge), path, bytes, is_held }));
                 }
                 Err(error @ Error::Damaged { .. }) => {
                     unconverted.push((known_by_name(&path, Problem::new(cause::LOG_DAMAGED, error)), None))
@@ -99,8 +104,7 @@ pub(crate) fn recover(
     let jobs: Vec<Job> = jobs.into_iter().map(|(_, job)| job).collect();
     unconverted.extend(run_all(report, &jobs, progress)?);
     // A rank's launcher opens only its own share, and the last one marks the whole.
-    let may_grow =
-        folder::has_launcher(report) || folder::is_open_to_others(report) && !knowledge.writers_ended;
+    let may_grow = has_launcher || folder::is_open_to_others(report) && !knowledge.writers_ended;
     if homes.iter().any(|home| home == report) && !may_grow {
         folder::mark_if_complete(report);
     }
@@ -178,7 +182,7 @@ fn run_all(report: &Path, jobs: &[Job], progress: Progress<'_>) -> Result<Vec<Un
 impl Job {
     fn run(&self, report: &Path, advance: &mut dyn FnMut(f64)) -> Result<Option<Unconverted>> {
         let mut problem = None;
-        if self.fate.unmarked == Ending::Cut {
+        if self.fate.unmarked == Ending::Cut && !self.is_held {
             match self.convert(report, advance) {
                 Ok(()) => return Ok(None),
                 Err(Error::Write { error, .. }) if cause::of_write(&error) == cause::UNWRITABLE => {}

@@ -449,6 +449,10 @@ impl Report {
                 // The writer has ended since the report was opened, and its log has been converted.
                 Err(Error::Read { error, .. }) if error.kind() == std::io::ErrorKind::NotFound => {
                     let json = folder::json(&self.home(process).join(PROCESSES), self.stored_id(process));
+                    if !json.exists() {
+                        // A flight recorder has removed it instead.
+                        return Ok(());
+                    }
                     let mut converted: Process = folder::read_json(&json)?;
                     parts = 0..converted.stored::<R>().parts;
                     checksums = converted.checksums.remove(R::TABLE).unwrap_or_default();

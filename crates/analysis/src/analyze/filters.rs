@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 
 use foldhash::HashMap;
+use warplight_report::export_notes::ExportFilter;
 use warplight_report::{Filter, Report, Result};
 
-use super::cast::casts;
+use super::cast::{Cast, casts};
 use super::quoted;
 use super::scene::Scene;
 use super::stretches::Stretches;
@@ -13,11 +14,8 @@ use super::stretches::Stretches;
 /// How many numbers of a list are shown.
 const SHOWN: usize = 16;
 
-/// By process id: a device, and a start and an end since the epoch.
-pub type LeftOut<'a> = HashMap<&'a str, Vec<(u32, i64, i64)>>;
-
 /// The flags that make a filter, if it filters anything.
-pub fn flags(filter: &Filter) -> Option<String> {
+fn flags(filter: &Filter) -> Option<String> {
     let list = |flag: &str, numbers: &[u32]| {
         let numbers: BTreeSet<&u32> = numbers.iter().collect();
         let shown: Vec<String> = numbers.iter().take(SHOWN).map(|number| number.to_string()).collect();
@@ -56,30 +54,51 @@ fn is_by_range(report: &Report) -> bool {
     !report.filter().ranges.is_empty() || exported.any(|filter| filter.by_range)
 }
 
-/// The time that is [filtered out](filtered_out) on every GPU, each given to one process that used it.
-pub fn left_out(report: &Report) -> Result<LeftOut<'_>> {
-    let mut by_process = LeftOut::default();
-    if !is_by_range(report) {
-        return Ok(by_process);
+/// By process id, what an export must say of the report's filter, and of any that it was exported with
+/// before. Times count from the epoch.
+pub fn for_export(report: &Report) -> Result<HashMap<&str, ExportFilter>> {
+    let own = report.filter();
+    let mut by_process = HashMap::default();
+    for process in &report.processes {
+        let earlier = process.export_filter.as_ref();
+        let flags: Vec<String> = earlier.map(|it| it.flags.clone()).into_iter().chain(flags(own)).collect();
+        if !flags.is_empty() {
+            let filter = ExportFilter {
+                flags: flags.join(" "),
+                by_range: !own.ranges.is_empty() || earlier.is_some_and(|it| it.by_range),
+                drops_events: own.drops_events() || earlier.is_some_and(|it| it.drops_events),
+                ..ExportFilter::default()
+            };
+            by_process.insert(process.id.as_str(), filter);
+        }
     }
-    let since_epoch = |time: i64| time.saturating_add(report.origin_ns());
-    for cast in casts(report)?.iter().filter(|cast| cast.gpus > 0) {
-        let scene = Scene::load(report, cast)?;
-        let mut is_done = vec![false; cast.gpus];
-        for (process, gpus) in &cast.members {
-            for &(device, gpu) in gpus {
-                if is_done[gpu] || scene.gpus[gpu].is_empty() {
-                    continue;
-                }
-                is_done[gpu] = true;
-                let stretches = by_process.entry(&process.id).or_default();
-                for (start, end) in filtered_out(&scene, gpu).within(i64::MIN, i64::MAX) {
-                    stretches.push((device, since_epoch(start), since_epoch(end)));
-                }
-            }
+    if by_process.values().any(|filter| filter.drops_events) {
+        for cast in casts(report)?.iter().filter(|cast| cast.gpus > 0) {
+            add_times(report, cast, &mut by_process)?;
         }
     }
     Ok(by_process)
+}
+
+/// The time that is [filtered out](filtered_out) on a GPU goes to the first process that used it.
+fn add_times(report: &Report, cast: &Cast<'_>, by_process: &mut HashMap<&str, ExportFilter>) -> Result<()> {
+    let scene = Scene::load(report, cast)?;
+    let since_epoch = |time: i64| time.saturating_add(report.origin_ns());
+    let mut is_done = vec![false; cast.gpus];
+    for ((process, gpus), cpu) in cast.members.iter().zip(&scene.cpus) {
+        let Some(filter) = by_process.get_mut(process.id.as_str()) else { continue };
+        filter.without_record = cpu.without_record.iter().copied().map(since_epoch).collect();
+        for &(device, gpu) in gpus {
+            if is_done[gpu] || scene.gpus[gpu].is_empty() {
+                continue;
+            }
+            is_done[gpu] = true;
+            for (start, end) in filtered_out(&scene, gpu).within(i64::MIN, i64::MAX) {
+                filter.left_out.push((device, since_epoch(start), since_epoch(end)));
+            }
+        }
+    }
+    Ok(())
 }
 
 /// The time between a GPU's work that a filter by range makes neither busy nor idle: when the GPU did other

@@ -290,12 +290,12 @@ impl Loader<'_> {
                     self.scene.left_out_by_export[gpu].push(times);
                 }
             }
-            if exported.drops_launched_work {
-                return Ok(());
-            }
         }
         self.cpu.launches = self.unmatched.launches;
-        let times = std::mem::take(&mut self.unmatched).times(launches);
+        let mut times = std::mem::take(&mut self.unmatched).times(launches);
+        if let Some(exported) = self.process.export_filter.as_ref().filter(|it| it.drops_events) {
+            times.retain(|time| exported.without_record.binary_search(time).is_ok());
+        }
         self.cpu.without_record = times.into_iter().map(|time| self.time(time)).collect();
         self.cpu.without_record.sort_unstable();
         Ok(())

@@ -70,9 +70,7 @@ fn write_head(export: &Export<'_>, notes: &[String], out: &mut Out<'_>) -> io::R
     if let [host] = Vec::from_iter(hosts)[..] {
         writeln!(out, "\"host_name\": {},", json!(host))?;
     }
-    if !notes.is_empty() {
-        writeln!(out, "\"{}\": {},", export_notes::KEY, json!(notes))?;
-    }
+    writeln!(out, "\"{}\": {},", export_notes::KEY, json!(notes))?;
     write!(out, "\"baseTimeNanoseconds\": {},\n\"traceEvents\": [", export.origin_ns)
 }
 
@@ -190,10 +188,9 @@ fn category(kind: Kind<'_>) -> &str {
 fn own_name(event: &Event<'_>) -> Option<String> {
     Some(match event.kind {
         Kind::Memcpy(direction, from, to) => {
-            let letters = direction
-                .label()
-                .split_once("-to-")
-                .map(|(from, to)| format!("{}to{}", &from[..1], &to[..1]));
+            let initials = |words: &str| words.split(' ').map(|word| &word[..1]).collect::<String>();
+            let ends = direction.label().split_once("-to-");
+            let letters = ends.map(|(from, to)| format!("{}to{}", initials(from), initials(to)));
             format!("Memcpy {} ({} -> {})", letters.as_deref().unwrap_or("Unknown"), from.label(), to.label())
         }
         Kind::Memset(memory) => format!("Memset ({})", memory.label()),

@@ -69,7 +69,8 @@ impl Project {
             (Some(named), _) => Some(Files { paths: vec![named], env_files: Vec::new() }),
             (None, Some(path)) => Some(Files::with_override(path)),
             (None, None) if spec.is_some() => Files::listed(&start).or_else(|| {
-                [&start, &folder, &folder.join("deploy")].into_iter().find_map(|it| Files::in_folder(it))
+                let below = parents(&start).take_while(|it| *it != folder);
+                below.chain([folder.clone(), folder.join("deploy")]).find_map(|it| Files::in_folder(&it))
             }),
             (None, None) => {
                 Files::listed(&start).or_else(|| parents(&start).find_map(|it| Files::in_folder(&it)))

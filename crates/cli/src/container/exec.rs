@@ -6,7 +6,7 @@ use std::ffi::OsString;
 use std::fs::{self, File};
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use warplight_log::{RAW_FOLDER, variable};
@@ -20,7 +20,7 @@ use super::{helper, probe};
 use crate::console::{self, quoted};
 use crate::profile::Variables;
 
-const MIRROR_INTERVAL: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// The launcher cannot see the logs, and so cannot tell when they have been flushed for a kill.
 const FLUSH_TIME: Duration = Duration::from_secs(3);
 
@@ -52,12 +52,13 @@ struct State {
 
 impl Exec {
     pub fn prepare(line: &Line, variables: &Variables, run_id: &str) -> io::Result<Self> {
-        if line.wrappers.iter().any(|wrapper| wrapper.changes_user()) {
+        let uses_sudo = line.wrappers.iter().any(|wrapper| wrapper.changes_user());
+        if uses_sudo {
             // The one time that `sudo` may ask for a password, as it would for the command itself.
             let words = [&line.words[..=line.verb], &same_place(line), &["true".into()]].concat();
             helper::quietly(&words).status()?;
         }
-        let mut shell = Shell::open(&exec_words(line))?;
+        let mut shell = Shell::open(&exec_words(line), uses_sudo)?;
         let folder = make_folder(&mut shell, run_id)?;
         let luggage = Luggage::pack(Some(&folder), &for_another_disk(variables), Reach::OtherHosts);
         let windows = match copy_in(&mut shell, &luggage) {
@@ -73,7 +74,7 @@ impl Exec {
             let state = Arc::clone(&state);
             thread::Builder::new().spawn(move || {
                 while lock(&state).exchange_windows() {
-                    thread::sleep(MIRROR_INTERVAL);
+                    thread::sleep(POLL_INTERVAL);
                 }
             })?;
         }
@@ -100,13 +101,17 @@ impl Exec {
         }
     }
 
-    /// A script that prints the pids of the job's processes, which it knows by their variables.
+    /// A script that prints the pids of the job's processes. One that records has the recorder mapped. The
+    /// others are known by their variables, which a process overwrites if it sets its title.
     fn list_pids(&self, which: Processes) -> String {
+        let is_recording = format!("grep -qF {} $p/maps", quoted(&self.folder));
         let mark = quoted(&format!("{}={}/report", variable::REPORT, self.folder));
-        let mut test = format!("cat $p/environ | tr '\\0' '\\n' | grep -qxF {mark}");
-        if let Processes::Recording = which {
-            test += &format!(" && grep -qF {} $p/maps", quoted(&self.folder));
-        }
+        let test = match which {
+            Processes::Recording => is_recording,
+            Processes::All => {
+                format!("{{ {is_recording} || cat $p/environ | tr '\\0' '\\n' | grep -qxF {mark}; }}")
+            }
+        };
         format!("for p in /proc/[0-9]*; do {test} && echo ${{p#/proc/}}; done 2>/dev/null")
     }
 
@@ -121,6 +126,18 @@ impl Exec {
 
     pub fn is_running(&self) -> bool {
         self.any_left(self.waits_for.get())
+    }
+
+    pub fn has_left_any(&self) -> bool {
+        self.any_left(Processes::All)
+    }
+
+    /// Gives what the command has left running this long to start recording.
+    pub fn wait_for_late_starter(&self, limit: Duration) {
+        let began = Instant::now();
+        while began.elapsed() < limit && !self.is_running() && self.has_left_any() {
+            thread::sleep(POLL_INTERVAL);
+        }
     }
 
     pub fn watch(&self) -> Option<u32> {
@@ -142,7 +159,7 @@ impl Exec {
     /// Brings the logs into the report, and removes the folder now or once the job has ended.
     pub fn collect(&self, report: &Path) {
         let raw = fs::canonicalize(report).unwrap_or_else(|_| report.to_owned()).join(RAW_FOLDER);
-        let ended = !self.any_left(Processes::All);
+        let ended = !self.has_left_any();
         let mut state = lock(&self.state);
         let State { shell, windows, problem } = &mut *state;
         if let Some(mut windows) = windows.take() {

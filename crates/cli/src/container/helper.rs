@@ -53,6 +53,12 @@ pub fn quietly(words: &[OsString]) -> Command {
     command
 }
 
+/// Gives a command a session of its own.
+pub fn leave_terminal(command: &mut Command) {
+    // SAFETY: between fork and exec, the closure makes one system call.
+    unsafe { command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) };
+}
+
 /// What a client prints for these arguments, if it succeeds.
 pub fn answer(client: &[OsString], arguments: &[&str]) -> Option<String> {
     let done = quietly(client).args(arguments).stdout(Stdio::piped()).output().ok()?;

@@ -38,6 +38,7 @@ pub use self::per_rank::become_launcher_of_ranks;
 pub use self::staging::Staging;
 use self::start::Started;
 use self::wrappers::Wrapper;
+pub use self::wrappers::starts_ranks;
 use crate::console;
 use crate::profile::Variables;
 

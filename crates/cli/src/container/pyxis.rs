@@ -37,7 +37,9 @@ pub fn rewrite(
     }
     let mut added = vec![format!("--container-mounts={}", mounts.join(","))];
     let mut replaced = "--container-mounts";
-    if let Some(list) = setting("--export", "SLURM_EXPORT_ENV")
+    let exported =
+        setting("--export", "SRUN_EXPORT_ENV").or(wrappers::variable(wrappers, "SLURM_EXPORT_ENV"));
+    if let Some(list) = exported
         && !list.split(',').any(|name| name.eq_ignore_ascii_case("ALL"))
     {
         let theirs = (!list.eq_ignore_ascii_case("NONE")).then_some(list);

@@ -10,7 +10,7 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{ChildStderr, ChildStdin, ChildStdout, Stdio};
 
-use super::helper::quietly;
+use super::helper::{leave_terminal, quietly};
 
 /// Starts the line that ends an answer. The command's exit status follows.
 const END: &str = "warplight-status ";
@@ -26,15 +26,16 @@ pub struct Shell {
 
 impl Shell {
     /// `exec` is a command that runs its arguments in the container, with its own standard input.
-    pub fn open(exec: &[OsString]) -> io::Result<Self> {
+    pub fn open(exec: &[OsString], uses_sudo: bool) -> io::Result<Self> {
         let mut command = quietly(exec);
-        // In a group of its own, it outlives the Ctrl-C that ends the job.
-        command
-            .arg("sh")
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .process_group(0);
+        command.arg("sh").stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        // Outside our group, it outlives the Ctrl-C that ends the job. A prompt there would stop it for
+        // good, so it leaves the terminal too, unless `sudo` must find the password that was typed there.
+        if uses_sudo {
+            command.process_group(0);
+        } else {
+            leave_terminal(&mut command);
+        }
         let mut child = command.spawn()?;
         let (Some(input), Some(output), Some(errors)) =
             (child.stdin.take(), child.stdout.take(), child.stderr.take())

@@ -181,7 +181,7 @@ pub fn as_plain(path: &Path) -> Option<String> {
 }
 
 /// Whether a server or a FUSE program decides who may enter, so that root is nobody special.
-pub fn is_networked(path: &Path) -> bool {
+fn is_networked(path: &Path) -> bool {
     const KINDS: [(&str, u32); 12] = [
         ("nfs", 0x6969),
         ("fuse", 0x6573_5546),

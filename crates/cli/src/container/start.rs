@@ -108,7 +108,7 @@ impl Started {
             return Some(Problem::new("launcher-error", evidence));
         }
         let started = ended && matches!(run.exit?, exit @ Exit::Code(_) if exit != ENGINE_FAILED);
-        let is_left_out = run.rank.is_some() && run.chosen_ranks.is_some();
+        let is_left_out = crate::profile::is_left_out(report, run);
         if let Some(library) = &self.library
             && started
             && report.processes.is_empty()

@@ -84,6 +84,11 @@ pub fn read(words: &[OsString]) -> Vec<Wrapper> {
     wrappers
 }
 
+/// Whether a command starts all the ranks of a job.
+pub fn starts_ranks(words: &[OsString]) -> bool {
+    read(words).iter().any(Wrapper::starts_ranks)
+}
+
 /// Where the wrapped command starts.
 pub fn end(wrappers: &[Wrapper]) -> usize {
     wrappers.last().map_or(0, |wrapper| wrapper.words.end)

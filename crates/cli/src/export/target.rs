@@ -14,6 +14,7 @@ use warplight_analysis::text;
 use warplight_report::{Report, folder};
 
 use crate::console;
+use crate::draft::Draft;
 use crate::output_file::{OutputFile, Replace};
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -48,9 +49,9 @@ impl Type {
             Self::Perfetto => export.perfetto(out),
             Self::Kineto => export.kineto(out),
             Self::Sqlite => {
-                let mut database = NamedTempFile::new_in(scratch)?;
-                let events = export.sqlite(database.path())?;
-                Ok(io::copy(database.as_file_mut(), out).map(|_| events)?)
+                let mut database = Draft::new(NamedTempFile::new_in(scratch)?);
+                let events = export.sqlite(database.file.path())?;
+                Ok(io::copy(database.file.as_file_mut(), out).map(|_| events)?)
             }
         })
     }
@@ -100,7 +101,7 @@ impl Target {
     pub fn write(&self, reports: &[Report], quiet: bool) -> Result<()> {
         let (draft, events) =
             self.fill(reports).map_err(|error| failure(error, self.file.shown.display()))?;
-        let bytes = draft.as_file().metadata()?.len();
+        let bytes = draft.file.as_file().metadata()?.len();
         self.file.publish(draft)?;
         if !quiet {
             let (events, megabytes) = (text::counted(events, "event", "events"), bytes as f64 / 1e6);
@@ -118,17 +119,17 @@ impl Target {
     }
 
     /// Gives the draft and the number of events.
-    fn fill(&self, reports: &[Report]) -> Result<(NamedTempFile, u64), Error> {
+    fn fill(&self, reports: &[Report]) -> Result<(Draft, u64), Error> {
         let draft = self.file.draft()?;
-        let folder = draft.path().parent().unwrap_or(self.file.path());
+        let folder = draft.file.path().parent().unwrap_or(self.file.path());
         let events = if has_extension(&self.file.shown, "gz") {
-            let mut packer = GzEncoder::new(draft.as_file(), Compression::fast());
+            let mut packer = GzEncoder::new(draft.file.as_file(), Compression::fast());
             let events = self.kind.stream(reports, folder, &mut packer)?;
             packer.finish().map(|_| events)?
         } else if self.kind == Type::Sqlite {
-            exporting(reports, folder, |export| export.sqlite(draft.path()))?
+            exporting(reports, folder, |export| export.sqlite(draft.file.path()))?
         } else {
-            self.kind.stream(reports, folder, &mut draft.as_file())?
+            self.kind.stream(reports, folder, &mut draft.file.as_file())?
         };
         Ok((draft, events))
     }

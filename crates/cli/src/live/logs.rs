@@ -53,11 +53,15 @@ fn entries(folder: &Path, wanted: fn(&fs::FileType) -> bool) -> impl Iterator<It
     found.filter(move |entry| entry.file_type().is_ok_and(|kind| wanted(&kind))).map(|entry| entry.path())
 }
 
-/// A report's folders of logs, those of ranks with their own launchers included.
-pub fn folders(report: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+/// The folders that may have a folder of logs: the report, and those of ranks with their own launchers.
+pub fn homes(report: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     let seats = entries(&report.join(RANKS), fs::FileType::is_dir)
         .flat_map(|job| entries(&job, fs::FileType::is_dir));
-    seats.chain([report.to_owned()]).map(|home| home.join(RAW_FOLDER))
+    seats.chain([report.to_owned()])
+}
+
+pub fn folders(report: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    homes(report).map(|home| home.join(RAW_FOLDER))
 }
 
 /// Everything in those folders.

@@ -29,6 +29,7 @@ use warplight_report::{Process, Report, Run};
 pub use self::flags::{Flags, mode};
 use self::group::Group;
 pub use self::host::Host;
+pub use self::logs::homes;
 pub use self::misplaced::refuse_misplaced;
 pub use self::save::{literal, shown};
 use crate::profile;

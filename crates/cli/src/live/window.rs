@@ -177,6 +177,7 @@ fn open(session: &Session, asked: &Pending) -> Result<(Windows, u32)> {
         ..asked.clone()
     };
     registry::write_json(&session.folder.join(PENDING), &pending).context("cannot write to the session")?;
+    let _ = File::create(folder::pending_mark(Path::new(&pending.report), &session.about.run));
     windows.set_unsaved(true);
     windows.hold();
     Ok((windows, 2 * pending.window + 1))
@@ -293,6 +294,7 @@ pub fn save_pending(session: &Session, patience: Patience) -> Result<Option<Save
     let run =
         Run { began_ns: from, ended_ns: until, windows: Some(vec![window]), ..session.about.run.clone() };
     folder::note_run(&path, &run)?;
+    let _ = fs::remove_file(folder::pending_mark(&path, &run));
 
     fs::remove_file(session.folder.join(PENDING))?;
     #[cfg(target_os = "linux")]

@@ -4,7 +4,7 @@
 use warplight_report::Exit;
 
 use super::args::Wait;
-use super::supervise::{Job, Outcome};
+use super::supervise::{GRACE, Job, Outcome};
 use crate::console;
 use crate::container::Engine;
 
@@ -18,11 +18,17 @@ pub fn wait(mut job: Job<'_>) -> Outcome {
     }
     let follows = job.wait != Wait::Primary;
     let mut outcome = job.wait();
+    // `docker exec` exits with 0 on Ctrl-C, and with its command's status whatever that has left running.
+    let may_go_on = match engine {
+        Engine::Exec(_) => !outcome.told_to_end,
+        _ => !outcome.told_to_end && outcome.exit == Exit::Code(0),
+    };
+    let follows = follows && may_go_on;
+    if follows && let Engine::Exec(exec) = engine {
+        exec.wait_for_late_starter(GRACE);
+    }
     let mut running = engine.running();
-    // `docker exec` exits with 0 on Ctrl-C.
     if follows
-        && outcome.exit == Exit::Code(0)
-        && !outcome.told_to_end
         && let Some(id) = &running
         && let Some(watcher) = engine.watch(id)
     {
@@ -31,13 +37,17 @@ pub fn wait(mut job: Job<'_>) -> Outcome {
             "waiting for {what} {id} to end. Ctrl-C stops waiting, and `--wait primary` never waits"
         ));
         job.pid = watcher;
-        job.wait();
+        outcome.ended_by = outcome.ended_by.or(job.wait().ended_by);
         running = engine.running();
     }
     outcome.knowledge.job_ended = running.is_none();
     if let Engine::Exec(exec) = engine {
         if running.is_some() {
             console::notice("the command runs on in its container; the report has what it did until now");
+        } else if exec.has_left_any() {
+            console::notice(
+                "not waiting for what the command left running in its container; `--wait all` would",
+            );
         }
         exec.collect(job.logs);
         // Nothing writes to the copies.

@@ -38,7 +38,7 @@ use self::family::Family;
 pub use self::forward::Forwarder;
 pub use self::ignored::Ignored;
 pub use self::output::{Output, Place};
-pub use self::ranks::{Member, pass_on_local_rank};
+pub use self::ranks::{Member, is_left_out, pass_on_local_rank};
 use self::recording::Recording;
 use self::schedule::Schedule;
 use self::signals::Signals;
@@ -144,11 +144,11 @@ pub fn run(options: &Options, command: &[OsString]) -> Result<ExitCode> {
         engine,
         session: &session,
     };
-    let Outcome { exit, mut knowledge, .. } = contained::wait(job);
+    let Outcome { exit, mut knowledge, ended_by, .. } = contained::wait(job);
     knowledge.writers_ended = container.is_some() && knowledge.job_ended;
     (run.ended_ns, run.exit) = (clock::realtime(), Some(exit));
     run.windows = schedule.as_ref().map(|schedule| schedule.conclude(knowledge.job_ended));
-    run.ended_by = schedule.as_ref().and_then(|schedule| schedule.ended_by);
+    run.ended_by = ended_by;
     signals.allow_interruption();
     output.follow_rename();
     run.problems.extend(recording.iter_mut().flat_map(|recording| recording.problems(&output.own)));
@@ -257,7 +257,7 @@ fn conclude(
         let _ = fs::remove_dir_all(output.own.join(library::FOLDER));
         let _ = fs::remove_dir(output.own.join(RAW_FOLDER));
     }
-    let left_out = ranks::is_left_out(&report, &run, options.ranks.as_ref());
+    let left_out = ranks::is_left_out(&report, &run);
     let satisfied = left_out
         || options.require.iter().all(|lane| match lane {
             Lane::Cuda => diagnosis::has_gpu_work(&report),

@@ -60,8 +60,7 @@ impl Recording {
         let is_mapped = File::open(output.path.join(warplight_report::folder::MARKER))
             .is_ok_and(|it| suits_mappings(&it));
         let local = if is_mapped { None } else { tail::make_job_folder(run_id) };
-        let reserve = env::var_os(variable::RESERVE)
-            .or_else(|| Some(Storage::reserve_in(&output.own)?.to_string().into()));
+        let reserve = Storage::reserve_in(&output.own).map(|bytes| bytes.to_string().into());
         let storage: [(&str, Option<OsString>); 3] = [
             (variable::RESERVE, reserve),
             (variable::LOCAL, local.clone().map(Into::into)),

@@ -35,7 +35,9 @@ pub fn restore(report: &Path) {
 pub fn delete(report: &Path, own: &Path) {
     // Of many ranks, the one that moves it deletes it.
     let _ = fs::rename(report.join(REPLACED), own.join(REPLACED));
-    Staging::delete_from(&own.join(REPLACED));
+    for home in crate::live::homes(&own.join(REPLACED)) {
+        Staging::delete_from(&home);
+    }
     sort_out(&own.join(REPLACED), Path::new(""), report);
 }
 

@@ -23,8 +23,6 @@ pub struct Schedule {
     kill: Option<i32>,
     kill_after_last_window: bool,
     stage: Stage,
-    /// Set once the program has been sent the signal.
-    pub ended_by: Option<EndedBy>,
 }
 
 #[derive(Clone, Copy)]
@@ -49,8 +47,7 @@ impl Schedule {
         let (kill, kill_after_last_window) = (options.kill.0, triggered && end.shutdown);
         let windows = Windows::create(&file, if triggered { end.windows } else { 1 }, end.ignored)?;
         let stage = Stage::Delayed { until: Instant::now() + delay.unwrap_or_default() };
-        let mut schedule =
-            Self { file, windows, triggered, duration, kill, kill_after_last_window, stage, ended_by: None };
+        let mut schedule = Self { file, windows, triggered, duration, kill, kill_after_last_window, stage };
         if kill.is_some() && kill_after_last_window {
             schedule.windows.announce_kill();
         }
@@ -64,8 +61,8 @@ impl Schedule {
         matches!(self.stage, Stage::Over)
     }
 
-    /// Moves on if it is time to, and gives a signal when the program is to be sent it.
-    pub fn tick(&mut self, report: &Path, logs: &Path) -> Option<i32> {
+    /// Moves on if it is time to, and gives a signal and the reason when the program is to be ended.
+    pub fn tick(&mut self, report: &Path, logs: &Path) -> Option<(i32, EndedBy)> {
         match self.stage {
             Stage::Delayed { until } if Instant::now() >= until => self.arm(),
             Stage::Armed if self.windows.edges() > 0 => {
@@ -82,9 +79,8 @@ impl Schedule {
             Stage::Flushing { since, reason }
                 if since.elapsed() > FLUSH_PATIENCE || self.all_flushed(logs) =>
             {
-                self.ended_by = Some(reason);
                 self.stage = Stage::Over;
-                return self.kill;
+                return self.kill.map(|signal| (signal, reason));
             }
             _ => {}
         }

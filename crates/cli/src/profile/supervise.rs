@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use rustix::process::{self, WaitOptions};
 use warplight_analysis::text::{counted, for_terminal};
 use warplight_log::{Liveness, clock};
-use warplight_report::{Exit, Knowledge};
+use warplight_report::{EndedBy, Exit, Knowledge};
 
 use super::args::Wait;
 use super::family::{Family, Member};
@@ -22,7 +22,7 @@ use crate::{console, live};
 const SCHEDULE_TICK: Duration = Duration::from_millis(5);
 const IDLE_TICK: Duration = Duration::from_millis(200);
 /// How long stragglers get to start recording, or to end if the job was told to. We name them after it.
-const GRACE: Duration = Duration::from_secs(2);
+pub const GRACE: Duration = Duration::from_secs(2);
 
 pub struct Job<'a> {
     pub pid: u32,
@@ -44,6 +44,8 @@ pub struct Outcome {
     pub knowledge: Knowledge,
     /// By a signal, a schedule or a session.
     pub told_to_end: bool,
+    /// Set if the schedule signalled the command while it ran.
+    pub ended_by: Option<EndedBy>,
 }
 
 /// How things stand once the command has ended and its descendants have not.
@@ -60,6 +62,7 @@ impl Job<'_> {
         let mut stragglers: Option<Stragglers> = None;
         let mut told_to_end: Option<Instant> = None;
         let mut has_killed = false;
+        let mut ended_by = None;
         let mut watch = Watch::new();
         loop {
             knowledge.job_ended = reap(&mut knowledge, &mut self.family);
@@ -79,7 +82,8 @@ impl Job<'_> {
                     console::notice(format_args!("the job was told to end; not waiting for {left}"));
                 }
                 if knowledge.job_ended || waited_enough || !self.waits_for(stragglers, &watch) {
-                    return Outcome { exit: stragglers.exit, knowledge, told_to_end: told_to_end.is_some() };
+                    let told_to_end = told_to_end.is_some();
+                    return Outcome { exit: stragglers.exit, knowledge, told_to_end, ended_by };
                 }
             }
             let program = stragglers.is_none().then_some(self.pid);
@@ -95,7 +99,12 @@ impl Job<'_> {
             let schedule = self.schedule.as_mut().filter(|schedule| !schedule.is_over());
             let timeout = if schedule.is_some() { SCHEDULE_TICK } else { IDLE_TICK };
             let due = schedule.and_then(|schedule| schedule.tick(self.report, self.logs));
-            if let Some(number) = due.or_else(|| self.session.asked_signal()) {
+            match due {
+                Some((_, reason)) if program.is_some() => ended_by = Some(reason),
+                Some(_) => self.announce_end_of_stragglers(),
+                None => {}
+            }
+            if let Some(number) = due.map(|(number, _)| number).or_else(|| self.session.asked_signal()) {
                 self.kill(number, program);
                 (told_to_end, has_killed) = (Some(Instant::now()), true);
             }
@@ -157,6 +166,16 @@ impl Job<'_> {
             members.retain(|member| writers.iter().any(|writer| writer.pid == member.pid));
         }
         members
+    }
+
+    fn announce_end_of_stragglers(&self) {
+        let awaited = self.awaited();
+        if !awaited.is_empty() {
+            console::notice(format_args!(
+                "the command has ended, and recording is over; ending {}. `--kill none` would not",
+                in_words(&awaited)
+            ));
+        }
     }
 
     fn signal_stragglers(&self, number: i32) {

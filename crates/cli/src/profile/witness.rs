@@ -136,6 +136,8 @@ mod process {
         unsafe {
             libc::sigprocmask(libc::SIG_BLOCK, &all, std::ptr::null_mut());
             libc::prctl(libc::PR_SET_NAME, NAME.as_ptr());
+            // This hides its executable, by which `pidof PATH` and `killall PATH` would pick it with the launcher.
+            libc::prctl(libc::PR_SET_DUMPABLE, 0 as libc::c_ulong);
             libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL as libc::c_ulong);
             for descriptor in 0..=2 {
                 libc::close(descriptor);

@@ -16,6 +16,7 @@ use foldhash::fast::FixedState;
 use warplight_log::format::MAX_TEXT;
 use warplight_log::{Mapping, Undisturbed, suits_mappings};
 
+use crate::destination;
 use crate::list::List;
 
 const BLOCK_WORDS: usize = 1 << 17;
@@ -124,14 +125,17 @@ fn block(index: usize) -> Option<&'static Mapping> {
     unsafe { BLOCKS.get(index)?.load(Acquire).as_ref() }
 }
 
-/// Where no folder has room, the block simply stays in memory.
+/// Where no folder has room outside the reserve, the block simply stays in memory.
 fn move_out(block: &'static Mapping, folder: &Path) {
     let _undisturbed = Undisturbed::begin();
     let name = format!("warplight-{}-{}.strings", std::process::id(), warplight_log::clock::realtime());
     let attempt = |folder: &Path| {
         let file = File::create_new(folder.join(&name)).ok()?;
         fs::remove_file(folder.join(&name)).ok()?;
-        suits_mappings(&file).then(|| block.move_to(&file).ok())?
+        if !suits_mappings(&file) || !destination::storage()?.has_room(&file, BLOCK_WORDS as u64 * 8) {
+            return None;
+        }
+        block.move_to(&file).ok()
     };
     if attempt(folder).or_else(|| attempt(&std::env::temp_dir())).is_some() {
         MOVED.push(block);

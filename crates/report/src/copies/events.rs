@@ -1,42 +1,52 @@
 //! The events by which processes are compared.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::BuildHasher;
 
 use foldhash::fast::FixedState;
 
 use super::Member;
-use crate::tables::{ApiCall, Kernel, Range};
-use crate::{Result, Scan};
+use crate::tables::{ApiCall, GpuWork, Kernel, Memcpy, Memset, Range};
+use crate::{Process, Result, Scan};
 
-/// How many events stand for a process, beside its first and last.
-const SAMPLES: u64 = 200;
+/// How many events stand for a table, beside its first and last.
+const SAMPLES: u64 = 100;
 
-/// An event's start, and a hash of the rest.
+/// An event's start on its host's clock, and a hash of the rest.
 pub type Event = (i64, u64);
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+/// From the one that tells most about a process to the one that tells least.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Table {
     Kernels,
     Ranges,
     Calls,
+    Memcpys,
+    Memsets,
 }
 
-/// A process's first and last event, and others from all over it. They are its kernels or, with none, its
-/// ranges or its calls.
-pub struct Sample {
-    pub table: Table,
-    pub events: BTreeSet<Event>,
-}
+impl Table {
+    pub const ALL: [Self; 5] = [Self::Kernels, Self::Ranges, Self::Calls, Self::Memcpys, Self::Memsets];
 
-impl Sample {
-    pub fn of(member: &Member<'_>) -> Result<Self> {
-        let (table, rows) = match member.size() {
-            [0, 0, calls] => (Table::Calls, calls),
-            [0, ranges, _] => (Table::Ranges, ranges),
-            [kernels, _, _] => (Table::Kernels, kernels),
+    pub fn rows(self, process: &Process) -> u64 {
+        let stored = match self {
+            Self::Kernels => process.stored::<Kernel>(),
+            Self::Ranges => process.stored::<Range>(),
+            Self::Calls => process.stored::<ApiCall>(),
+            Self::Memcpys => process.stored::<Memcpy>(),
+            Self::Memsets => process.stored::<Memset>(),
         };
-        let stride = rows / SAMPLES + 1;
+        stored.rows
+    }
+}
+
+/// For each table that has events: the first, the last, and others from all over it.
+pub type Sample = BTreeMap<Table, BTreeSet<Event>>;
+
+pub fn sample(member: &Member<'_>) -> Result<Sample> {
+    let mut sample = Sample::new();
+    for table in Table::ALL {
+        let stride = table.rows(member.process) / SAMPLES + 1;
         let mut count = 0_u64;
         let mut events = BTreeSet::new();
         let mut ends = None::<[Event; 2]>;
@@ -47,21 +57,23 @@ impl Sample {
             }
             count += 1;
         })?;
-        events.extend(ends.into_iter().flatten());
-        Ok(Self { table, events })
+        if let Some(ends) = ends {
+            events.extend(ends);
+            sample.insert(table, events);
+        }
     }
-
-    /// The starts of its first and last event.
-    pub fn span(&self) -> Option<(i64, i64)> {
-        Some((self.events.first()?.0, self.events.last()?.0))
-    }
+    Ok(sample)
 }
 
-/// Ranges that were cut short are left out, since a fuller source has them at another length.
+/// Only what every format keeps is hashed. Ranges that were cut short are left out, since a fuller source
+/// has them at another length.
 pub fn each_event(member: &Member<'_>, table: Table, mut visit: impl FnMut(Event)) -> Result<()> {
     let Member { report, process, .. } = *member;
     let scan = Scan::of(&["name", "start_ns", "duration_ns", "correlation", "cut", "unfinished"]);
-    let mut add = |start, rest: (&str, i64, u32)| visit((start, FixedState::default().hash_one(rest)));
+    let shift = process.export_shift_ns.unwrap_or(0);
+    let mut add = |start: i64, rest: (&str, i64, u32)| {
+        visit((start.saturating_sub(shift), FixedState::default().hash_one((table, rest))));
+    };
     match table {
         Table::Kernels => report.scan_unfiltered::<Kernel>(process, scan, |batch| {
             for row in &batch.rows {
@@ -78,5 +90,20 @@ pub fn each_event(member: &Member<'_>, table: Table, mut visit: impl FnMut(Event
                 add(row.start_ns, ("", row.duration_ns, row.correlation));
             }
         }),
+        Table::Memcpys => each_unnamed::<Memcpy>(member, scan, add),
+        Table::Memsets => each_unnamed::<Memset>(member, scan, add),
     }
+}
+
+fn each_unnamed<R: GpuWork>(
+    member: &Member<'_>,
+    scan: Scan<'_>,
+    mut add: impl FnMut(i64, (&str, i64, u32)),
+) -> Result<()> {
+    member.report.scan_unfiltered::<R>(member.process, scan, |batch| {
+        for row in &batch.rows {
+            let (_, start, end) = row.span();
+            add(start, ("", end - start, row.correlation()));
+        }
+    })
 }

@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use foldhash::HashMap;
 
 use super::Member;
-use super::events::{Sample, each_event};
+use super::events::{Event, Sample, Table, each_event, sample};
 use crate::{Process, Result};
 
-/// An export moves each rank's times by its host's offset, which is never more than this.
+/// An export with no notes has moved each rank's times by its host's offset, which is never more than this.
 const MAX_SHIFT_NS: u64 = 60_000_000_000;
 /// A snapshot's last times are extrapolated, and may differ from the whole recording's by this much.
 const SNAPSHOT_ERROR_NS: i64 = 1_000_000;
@@ -26,43 +26,92 @@ pub fn find(members: &[Member<'_>]) -> Result<Matches> {
     let mut originals = copied_reports(members);
     let mut samples = BTreeMap::new();
     for place in suspects(members, &originals) {
-        samples.insert(place, Sample::of(&members[place])?);
+        samples.insert(place, sample(&members[place])?);
     }
     let index = Index::of(members, &samples);
     let mut overlaps = Vec::new();
-    let mut first_places = HashMap::default();
-    for (&place, sample) in &samples {
-        if members[place].is_recording() {
-            let first = *first_places.entry(members[place].stored_id()).or_insert(place);
-            // A snapshot from before anything had finished has nothing else to be told by.
-            if first != place && sample.events.is_empty() {
-                originals[place] = Some(first);
-            }
-        }
+    for &place in samples.keys() {
         if originals[place].is_some() {
             continue;
         }
         for (other, shared) in index.shared_with(place)? {
-            let are_recordings = members[place].is_recording() && members[other].is_recording();
-            let is_earlier_snapshot = are_recordings && lies_within(&samples[&other], sample);
-            if shared == samples[&other].events.len() || is_earlier_snapshot {
-                originals[other].get_or_insert(place);
-            } else {
-                overlaps.push([place, other]);
+            match relation([place, other], members, &samples, &shared) {
+                Relation::Holds => _ = originals[other].get_or_insert(place),
+                Relation::Overlaps => overlaps.push([place, other]),
+                Relation::Apart => {}
             }
         }
+    }
+    // The original of a copy may itself have turned out to repeat an earlier one.
+    for place in 0..originals.len() {
+        originals[place] = originals[place].map(|original| originals[original].unwrap_or(original));
     }
     overlaps.retain(|&[_, other]| originals[other].is_none());
     Ok(Matches { originals, overlaps })
 }
 
-/// A copy of a report has the same ids and counts of rows, so nothing need be read to tell it.
+enum Relation {
+    Holds,
+    Overlaps,
+    Apart,
+}
+
+/// How the first process stands to the second. `shared` is how many events of the second's sample it has.
+fn relation(
+    pair: [usize; 2],
+    members: &[Member<'_>],
+    samples: &BTreeMap<usize, Sample>,
+    shared: &BTreeMap<Table, usize>,
+) -> Relation {
+    let [own, theirs] = pair.map(|place| &members[place]);
+    let [own_sample, their_sample] = pair.map(|place| &samples[&place]);
+    // A snapshot's times may differ a little, but whatever lies within an unbroken recording is in it.
+    let goes_by_time = is_same_process(own, theirs) && !own.is_filtered();
+    // A process in which nothing has finished has only its stretch of time to be told by.
+    if goes_by_time && their_sample.is_empty() {
+        let [a, b] = [own, theirs].map(Member::recorded_stretch);
+        return if a.0 < b.1 && b.0 < a.1 { Relation::Holds } else { Relation::Apart };
+    }
+    // Other profilers' tools may drop or change lesser events when they merge files.
+    let tables = if own.is_ours() || theirs.is_ours() { Table::ALL.len() } else { 1 };
+    let (mut holds_all, mut shares_any) = (true, false);
+    for (table, events) in their_sample.iter().take(tables) {
+        let spans = own_sample.get(table).filter(|_| goes_by_time).and_then(span).zip(span(events));
+        let lies_within = spans.is_some_and(|(outer, inner)| {
+            inner.0.saturating_add(SNAPSHOT_ERROR_NS) >= outer.0
+                && inner.1.saturating_sub(SNAPSHOT_ERROR_NS) <= outer.1
+        });
+        holds_all &= lies_within || shared.get(table) == Some(&events.len());
+        // GPU work may start after the next window has opened, so only ranges overlap by their times.
+        let overlaps = lies_within || spans.is_some_and(|(a, b)| a.0 <= b.1 && b.0 <= a.1);
+        shares_any |= *table == Table::Ranges && overlaps || shared.contains_key(table);
+    }
+    match (shares_any, holds_all) {
+        (false, _) => Relation::Apart,
+        (true, true) => Relation::Holds,
+        (true, false) => Relation::Overlaps,
+    }
+}
+
+/// Only for processes that [may be one](may_be_one).
+fn is_same_process(a: &Member<'_>, b: &Member<'_>) -> bool {
+    let has_same_id = a.is_recording() && b.is_recording() && a.stored_id() == b.stored_id();
+    let (a, b) = (a.process, b.process);
+    has_same_id || a.instance.is_some() && (&a.instance, &a.host) == (&b.instance, &b.host)
+}
+
+/// The first and last start.
+fn span(events: &BTreeSet<Event>) -> Option<(i64, i64)> {
+    Some((events.first()?.0, events.last()?.0))
+}
+
+/// A copy of a report has the same ids, beginnings and counts of rows, so nothing need be read to tell it.
 fn copied_reports(members: &[Member<'_>]) -> Vec<Option<usize>> {
     let mut first_places = HashMap::default();
     let mut originals = vec![None; members.len()];
     for (place, member) in members.iter().enumerate().filter(|(_, member)| member.is_recording()) {
         let rows: Vec<_> = member.process.tables.iter().map(|(table, stored)| (table, stored.rows)).collect();
-        let key = (member.stored_id(), rows);
+        let key = (member.stored_id(), member.recorded_stretch().0, rows);
         let first = *first_places.entry(key).or_insert(place);
         if first != place {
             originals[place] = Some(first);
@@ -104,18 +153,11 @@ fn suspects(members: &[Member<'_>], originals: &[Option<usize>]) -> BTreeSet<usi
     suspects
 }
 
-fn lies_within(inner: &Sample, outer: &Sample) -> bool {
-    inner.span().zip(outer.span()).is_some_and(|(inner, outer)| {
-        inner.0.saturating_add(SNAPSHOT_ERROR_NS) >= outer.0
-            && inner.1.saturating_sub(SNAPSHOT_ERROR_NS) <= outer.1
-    })
-}
-
 /// The sampled events of all suspects.
 struct Index<'a> {
     members: &'a [Member<'a>],
     samples: &'a BTreeMap<usize, Sample>,
-    /// By an event's hash: its process, its number in that one's sample, and its start.
+    /// By an event's hash: its process, its number in that one's sample of the table, and its start.
     by_hash: HashMap<u64, Vec<(usize, usize, i64)>>,
 }
 
@@ -123,27 +165,29 @@ impl<'a> Index<'a> {
     fn of(members: &'a [Member<'a>], samples: &'a BTreeMap<usize, Sample>) -> Self {
         let mut by_hash: HashMap<u64, Vec<_>> = HashMap::default();
         for (&place, sample) in samples {
-            for (number, &(start, hash)) in sample.events.iter().enumerate() {
+            for (number, &(start, hash)) in sample.values().flat_map(|events| events.iter().enumerate()) {
                 by_hash.entry(hash).or_default().push((place, number, start));
             }
         }
         Self { members, samples, by_hash }
     }
 
-    /// For each later process that has events of this one, how many of its sample they are.
-    fn shared_with(&self, place: usize) -> Result<BTreeMap<usize, usize>> {
+    /// For each later process that may be this one, and each table, how many events of its sample this one has.
+    fn shared_with(&self, place: usize) -> Result<BTreeMap<usize, BTreeMap<Table, usize>>> {
         let own = &self.members[place];
         // For each candidate, how far its times may have been moved.
         let mut max_shifts = HashMap::default();
-        let mut tables = BTreeSet::new();
+        let mut tables = BTreeSet::<Table>::new();
         for (&other, sample) in self.samples.range(place + 1..) {
             if may_be_one(own, &self.members[other]) {
                 max_shifts.insert(other, max_shift(own, &self.members[other]));
-                tables.insert(sample.table);
+                tables.extend(sample.keys());
             }
         }
-        let mut by_shift: HashMap<(usize, i64), BTreeSet<usize>> = HashMap::default();
+        let mut shared: BTreeMap<usize, BTreeMap<Table, usize>> =
+            max_shifts.keys().map(|&other| (other, BTreeMap::new())).collect();
         for table in tables {
+            let mut by_shift: HashMap<(usize, i64), BTreeSet<usize>> = HashMap::default();
             each_event(own, table, |(start, hash)| {
                 for &(other, number, other_start) in self.by_hash.get(&hash).into_iter().flatten() {
                     if max_shifts.get(&other).is_some_and(|&most| start.abs_diff(other_start) <= most) {
@@ -151,13 +195,12 @@ impl<'a> Index<'a> {
                     }
                 }
             })?;
-        }
-        let mut shared = BTreeMap::new();
-        for ((other, shift), numbers) in by_shift {
-            // Two runs of a program have like events here and there, but not a tenth of them in step.
-            if shift == 0 || numbers.len() > self.samples[&other].events.len() / 10 {
-                let most = shared.entry(other).or_default();
-                *most = numbers.len().max(*most);
+            for ((other, shift), numbers) in by_shift {
+                // Two runs of a program have like events here and there, but not a whole sample in step.
+                if shift == 0 || numbers.len() == self.samples[&other][&table].len() {
+                    let most = shared.entry(other).or_default().entry(table).or_default();
+                    *most = numbers.len().max(*most);
+                }
             }
         }
         Ok(shared)
@@ -165,7 +208,7 @@ impl<'a> Index<'a> {
 }
 
 fn may_be_one(a: &Member<'_>, b: &Member<'_>) -> bool {
-    if a.source == b.source {
+    if a.source == b.source || a.is_ours() && b.is_ours() && a.process.pid != b.process.pid {
         return false;
     }
     let (a, b) = (a.process, b.process);
@@ -176,11 +219,12 @@ fn may_be_one(a: &Member<'_>, b: &Member<'_>) -> bool {
 }
 
 fn max_shift(a: &Member<'_>, b: &Member<'_>) -> u64 {
-    let differ_in_host = a.process.host != b.process.host;
-    let may_be_an_export = |member: &Member<'_>| {
-        let is_of_several_hosts = differ_in_host && (member.process.host.is_empty() || member.siblings > 1);
-        !member.is_recording() && (is_of_several_hosts || member.is_ours())
-    };
+    let may_be_moved =
+        |member: &Member<'_>| !member.is_ours() && (member.process.host.is_empty() || member.siblings > 1);
     let have_ranks = a.process.rank.is_some() && b.process.rank.is_some();
-    if have_ranks && (may_be_an_export(a) || may_be_an_export(b)) { MAX_SHIFT_NS } else { 0 }
+    if have_ranks && a.process.host != b.process.host && (may_be_moved(a) || may_be_moved(b)) {
+        MAX_SHIFT_NS
+    } else {
+        0
+    }
 }

@@ -13,9 +13,9 @@ use std::path::{Path, PathBuf};
 
 use foldhash::HashMap;
 
+use self::events::Table;
 use self::matching::Matches;
 use crate::import::PassedOver;
-use crate::tables::{ApiCall, Kernel, Range};
 use crate::{Error, Process, Report, Result};
 
 /// Pairs of other profilers' files that share some events.
@@ -38,29 +38,38 @@ impl Member<'_> {
         self.process.imported_from.is_none()
     }
 
-    /// Whether it is known to come from warplight, as a recording or an export of a part of one.
+    /// Whether warplight wrote it, as a recording or an export.
     fn is_ours(&self) -> bool {
-        self.is_recording() || self.process.export_filter.is_some()
+        self.is_recording() || self.process.export_shift_ns.is_some()
+    }
+
+    fn is_filtered(&self) -> bool {
+        self.process.export_filter.as_ref().is_some_and(|filter| filter.drops_events)
     }
 
     fn stored_id(&self) -> &str {
         self.report.stored_id(self.process)
     }
 
-    fn size(&self) -> [u64; 3] {
-        let process = self.process;
-        [process.stored::<Kernel>().rows, process.stored::<Range>().rows, process.stored::<ApiCall>().rows]
+    fn rows(&self) -> u64 {
+        Table::ALL.iter().fold(0, |sum, table| sum.saturating_add(table.rows(self.process)))
+    }
+
+    /// It has no end unless a capture window or a snapshot gave it one.
+    fn recorded_stretch(&self) -> (i64, i64) {
+        let windows = self.process.windows.as_deref().unwrap_or_default();
+        let start = windows.first().map_or(self.process.began_ns, |window| window.start_ns);
+        (start, windows.last().and_then(|window| window.end_ns).unwrap_or(i64::MAX))
     }
 
     /// The fuller one comes first. Of equal ones a recording does, then a rank's own file before a merged
     /// one, and then the later snapshot.
     fn preference(&self) -> impl Ord {
-        let [kernels, ranges, calls] = self.size();
+        let fullness = Reverse((Table::Kernels.rows(self.process), self.rows()));
+        let (_, end) = self.recorded_stretch();
         let (input, path) = self.source;
-        let fullness = Reverse([kernels, ranges]);
-        let last_window = self.process.windows.iter().flatten().last();
-        let end = last_window.and_then(|window| window.end_ns).unwrap_or(i64::MAX);
-        (fullness, !self.is_recording(), self.siblings, Reverse((calls, end)), input, path.as_os_str().len())
+        let kind = (!self.is_recording(), self.is_filtered(), self.siblings);
+        (fullness, kind, Reverse(end), input, path.as_os_str().len())
     }
 }
 
@@ -125,8 +134,7 @@ fn decide(members: &[Member<'_>], inputs: usize) -> Result<Vec<Outcome>> {
     }
     for ((input, path), places) in by_source {
         let Some(original) = places.iter().find_map(|&place| originals[place]) else { continue };
-        let is_whole =
-            places.iter().all(|&place| originals[place].is_some() || members[place].size() == [0; 3]);
+        let is_whole = places.iter().all(|&place| originals[place].is_some() || members[place].rows() == 0);
         let dropped = places.iter().filter(|&&place| is_whole || originals[place].is_some());
         outcomes[input].dropped_ids.extend(dropped.map(|&place| members[place].process.id.clone()));
         outcomes[input].passed_over.push(PassedOver::copy(path, members[original].source.1, is_whole));

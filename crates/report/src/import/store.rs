@@ -131,8 +131,8 @@ impl<'a> Store<'a> {
         let mut notes = ExportNotes::parse(&trace.notes, self.source)?;
         let write = |(index, (mut process, owners)): (usize, (Process, Vec<Owner>))| {
             process.id = format!("import-{}-{number}-{index}", process.pid);
-            let own_notes = notes.0.remove(&process.pid).unwrap_or_default();
-            let partial_ranges = own_notes.restore(&mut process, origin);
+            let own_notes = notes.0.remove(&process.pid);
+            let partial_ranges = own_notes.map(|it| it.restore(&mut process, origin)).unwrap_or_default();
             let mut writers = TableWriters::new(self.tables, &process.id, false)?;
             let mut sink = |batch: Box<dyn AnyBatch>| writers.write(&*batch);
             let mut copier = Copier {

@@ -4,9 +4,8 @@
 use std::fs::{self, File};
 use std::path::Path;
 
+use warplight_report::folder::{AGENT_PREFIX, RUNS};
 use warplight_report::job::Roll;
-
-const PREFIX: &str = "agent-";
 
 /// The `torchrun` process that started this node's workers.
 #[derive(Clone, Debug, PartialEq)]
@@ -18,15 +17,16 @@ pub struct Agent {
 }
 
 impl Agent {
-    pub fn mark(&self, seats: &Path) {
-        let _ = File::create(seats.join(format!("{PREFIX}{}-{}", self.id, self.restarts)));
+    /// `folder` has the seats of a shared report, or is `runs` in a rank's own.
+    pub fn mark(&self, folder: &Path) {
+        let _ = File::create(folder.join(format!("{AGENT_PREFIX}{}-{}", self.id, self.restarts)));
     }
 
     /// The count of restarts with which this agent's workers joined the report, if they did.
     pub fn joined(&self, report: &Path) -> Option<u32> {
-        let own = format!("{PREFIX}{}-", self.id);
-        let seats = Roll::of(report).ok()??.seats;
-        marks(&seats).filter_map(|name| name.strip_prefix(&own)?.parse().ok()).max()
+        let own = format!("{AGENT_PREFIX}{}-", self.id);
+        let folder = Roll::of(report).ok()?.map_or_else(|| report.join(RUNS), |roll| roll.seats);
+        marks(&folder).filter_map(|name| name.strip_prefix(&own)?.parse().ok()).max()
     }
 }
 
@@ -38,5 +38,7 @@ pub fn remove_marks(seats: &Path) {
 
 fn marks(seats: &Path) -> impl Iterator<Item = String> + use<> {
     let entries = fs::read_dir(seats).into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().into_string().ok()).filter(|name| name.starts_with(PREFIX))
+    entries
+        .filter_map(|entry| entry.file_name().into_string().ok())
+        .filter(|name| name.starts_with(AGENT_PREFIX))
 }

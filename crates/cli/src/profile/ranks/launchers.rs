@@ -5,7 +5,6 @@
 
 use std::env;
 use std::ffi::OsString;
-use std::path::Path;
 
 use warplight_report::job::Job;
 use warplight_report::{FORMAT_VERSION, RankSet};
@@ -17,8 +16,6 @@ use super::ancestors::{self, Environment};
 const JOB: &str = "WARPLIGHT_JOB";
 /// The step of the shell that `salloc` opens with `use_interactive_step`.
 const INTERACTIVE_STEP: &str = "4294967290";
-/// These start all the tasks of a job, so a `RANK` that was exported before them is meant for the tasks.
-const WHOLE_JOB_COMMANDS: [&str; 3] = ["srun", "mpirun", "mpiexec"];
 
 #[derive(PartialEq)]
 struct Launcher {
@@ -103,9 +100,9 @@ pub struct Member {
 
 impl Member {
     pub fn from_environment(command: &[OsString], chosen: Option<&RankSet>) -> Option<Self> {
-        let program = Path::new(command.first()?).file_name().unwrap_or_default();
         let mut origin = Origin::of_this_process();
-        if WHOLE_JOB_COMMANDS.iter().any(|name| program == *name) {
+        // A `RANK` that was exported before such a command is meant for its tasks.
+        if crate::container::starts_ranks(command) {
             origin.own.remove(EXPORTED.rank);
         }
         let mut member = origin.member()?;

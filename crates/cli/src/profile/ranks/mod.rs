@@ -74,7 +74,8 @@ pub fn plan_exports(
 }
 
 /// Whether `--ranks` is why this launcher's processes recorded nothing.
-pub fn is_left_out(own: &Report, run: &Run, chosen: Option<&RankSet>) -> bool {
+pub fn is_left_out(own: &Report, run: &Run) -> bool {
+    let chosen = run.chosen_ranks.as_ref().and_then(|list| list.parse::<RankSet>().ok());
     own.processes.is_empty() && run.rank.zip(chosen).is_some_and(|(rank, chosen)| !chosen.contains(rank))
 }
 

@@ -2,14 +2,16 @@
 //! that would end the job, so a name that cannot be had leads to another. All ranks try the same names
 //! in the same order, and so meet in one report without talking to each other.
 
+use std::env;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Error, Result};
-use warplight_report::folder::EXTENSION;
+use warplight_report::folder::{EXTENSION, RUNS};
 use warplight_report::job;
 
+use super::agent::Agent;
 use super::join::{self, Outcome};
 use super::launchers::Restarts;
 use super::{Member, live_rank};
@@ -64,6 +66,9 @@ pub fn claim(member: Option<&Member>, options: &Options, pid: u32) -> Result<Out
 struct Names<'a> {
     /// Unless the pattern gives each rank a report of its own.
     member: Option<Member>,
+    agent: Option<Agent>,
+    /// The pattern has a rank's variable that is not this rank, so others may come to the same name.
+    has_stale_rank: bool,
     pattern: &'a OsStr,
     pid: u32,
     restarts: Restarts,
@@ -88,12 +93,14 @@ impl<'a> Names<'a> {
     fn new(member: Option<&Member>, pattern: &'a OsStr, pid: u32, restarts: Restarts) -> Result<Self> {
         let text = pattern.to_string_lossy().replace("%%", "");
         let has = |parts: &[&str]| parts.iter().any(|part| text.contains(part));
+        let agent = member.and_then(|member| member.agent.clone());
+        let has_stale_rank = member.is_some_and(|member| has_stale_rank(&text, member.rank));
         let mut member = member.filter(|_| !has(&OF_ONE_RANK)).cloned();
         if let Some(member) = member.as_mut().filter(|_| has(&OF_SOME_RANKS)) {
             (member.job.size, member.job.chosen_ranks) = (None, None);
         }
         let name = |number| output::name(pattern.as_bytes(), pid, number);
-        Ok(Self { member, pattern, pid, restarts, numbered: name(1)? != name(2)? })
+        Ok(Self { member, agent, has_stale_rank, pattern, pid, restarts, numbered: name(1)? != name(2)? })
     }
 
     fn name(&self, number: u32) -> Result<PathBuf> {
@@ -118,11 +125,12 @@ impl<'a> Names<'a> {
 
     fn claim(&self, overwrite: bool) -> Result<Claimed> {
         let start = self.start();
-        let mut moved = (self.restarts.total() > 0 || start.own.is_some()).then_some(Moved::Restarted);
+        let is_restart = self.restarts.total() > 0 || start.own.is_some();
+        let mut moved = is_restart.then_some(Moved::Restarted);
         for number in self.numbers().filter(|&number| number >= start.number) {
             // `-f true` covers neither this job's earlier attempts nor a name like `run.2`.
             let is_earlier = number < self.restarts.total() || Some(number) <= start.own;
-            let is_covered = !self.numbered && (number == 0 || self.restarts.are_expected());
+            let is_covered = !self.numbered && !self.has_stale_rank && (number == 0 || is_restart);
             match self.claim_one(&self.name(number)?, overwrite && is_covered && !is_earlier)? {
                 Outcome::Joined { output, is_first } => {
                     let moved = moved.filter(|_| number > 0 && !self.numbered);
@@ -142,7 +150,12 @@ impl<'a> Names<'a> {
                 outcome => outcome,
             },
             None => match Output::claim(&live::literal(name), self.pid, overwrite) {
-                Ok(output) => Ok(Outcome::Joined { output: Box::new(output), is_first: true }),
+                Ok(output) => {
+                    if let Some(agent) = &self.agent {
+                        agent.mark(&output.path.join(RUNS));
+                    }
+                    Ok(Outcome::Joined { output: Box::new(output), is_first: true })
+                }
                 Err(error) if name.symlink_metadata().is_ok() => Ok(Outcome::Taken(error)),
                 Err(error) => Err(error),
             },
@@ -152,13 +165,16 @@ impl<'a> Names<'a> {
     /// Skips the reports that this job has left behind, even where they still have room for this rank.
     fn start(&self) -> Start {
         let mut start = Start { number: 0, own: None };
-        let Some(member) = self.member.as_ref().filter(|_| !self.numbered) else { return start };
+        if self.numbered {
+            return start;
+        }
         for number in self.numbers() {
             let Some(report) = self.name(number).ok().filter(|report| report.exists()) else { break };
-            let seats = member.job.seats(&report);
-            let has_room = seats.exists() && !job::seat(&seats, member.rank).exists();
-            if let Some((agent, joined)) =
-                member.agent.as_ref().and_then(|it| Some((it, it.joined(&report)?)))
+            let has_room = self.member.as_ref().is_some_and(|member| {
+                let seats = member.job.seats(&report);
+                seats.exists() && !job::seat(&seats, member.rank).exists()
+            });
+            if let Some((agent, joined)) = self.agent.as_ref().and_then(|it| Some((it, it.joined(&report)?)))
             {
                 start = Start { number: number + u32::from(joined < agent.restarts), own: Some(number) };
             } else if number > 0 && has_room && live_rank(&report).is_some() {
@@ -167,6 +183,16 @@ impl<'a> Names<'a> {
         }
         start
     }
+}
+
+/// Whether the pattern tells ranks apart only by variables that do not hold this rank.
+fn has_stale_rank(pattern: &str, rank: u32) -> bool {
+    let is_own = |part: &str| match part.strip_prefix("%q{").and_then(|rest| rest.strip_suffix('}')) {
+        None | Some("SLURM_TASK_PID") => true,
+        Some(variable) => env::var(variable).is_ok_and(|value| value.parse() == Ok(rank)),
+    };
+    let used: Vec<&str> = OF_ONE_RANK.into_iter().filter(|part| pattern.contains(part)).collect();
+    !used.is_empty() && !used.into_iter().any(is_own)
 }
 
 struct Start {

@@ -47,9 +47,10 @@ const CATEGORIES: &[(&str, Kind)] = &[
 /// The keys that can follow an event's name.
 const KEYS: [&str; 8] = ["pid", "tid", "ts", "dur", "ph", "cat", "args", "id"];
 
-/// In the order of [`Direction`]'s codes, from 1.
-const DIRECTIONS: [&str; 10] =
-    ["HtoD", "DtoH", "HtoA", "AtoH", "AtoA", "AtoD", "DtoA", "DtoD", "HtoH", "PtoP"];
+/// In the order of [`Direction`]'s codes, from 1. Only warplight writes those of unified memory.
+const DIRECTIONS: [&str; 13] = [
+    "HtoD", "DtoH", "HtoA", "AtoH", "AtoA", "AtoD", "DtoA", "DtoD", "HtoH", "PtoP", "UHtoD", "UDtoH", "UDtoD",
+];
 
 /// A string or a number as it was written. It is empty if it was missing.
 #[derive(Default)]
