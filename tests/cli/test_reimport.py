@@ -219,9 +219,10 @@ def test_a_snapshot_of_work_that_the_recorder_has_since_dropped_counts(cuda, job
     assert kernels("early", "run") == kernels("early") + kernels("run") == 100
 
 
-def test_a_window_of_a_trace_with_only_ranges_repeats_that_trace():
+@pytest.mark.parametrize("end", ["0.0105", "0.0047"], ids=["whole ranges", "one cut range"])
+def test_a_window_of_a_trace_with_only_ranges_repeats_that_trace(end):
     trace = looped(lambda it, _: it.cpu(1000)).save()
-    warplight("export", "--from", "0.0045", "--to", "0.0105", "-o", "part.sqlite", trace)
+    warplight("export", "--from", "0.0045", "--to", end, "-o", "part.sqlite", trace)
     assert instances("nvtx_sum", "part.sqlite", trace) == 20
 
 

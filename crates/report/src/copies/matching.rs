@@ -68,9 +68,12 @@ fn relation(
     // A snapshot's times may differ a little, but whatever lies within an unbroken recording is in it.
     let goes_by_time = is_same_process(own, theirs) && !own.is_filtered();
     // A process in which nothing has finished has only its stretch of time to be told by.
-    if goes_by_time && their_sample.is_empty() {
+    if their_sample.is_empty() {
         let [a, b] = [own, theirs].map(Member::recorded_stretch);
-        return if a.0 < b.1 && b.0 < a.1 { Relation::Holds } else { Relation::Apart };
+        let is_snapshot = goes_by_time && a.0 < b.1 && b.0 < a.1;
+        let ends_within = (own.process.began_ns..=own.process.ended_ns).contains(&theirs.process.ended_ns);
+        let is_part = theirs.is_filtered() && !own.is_filtered() && own.process.pid == theirs.process.pid;
+        return if is_snapshot || is_part && ends_within { Relation::Holds } else { Relation::Apart };
     }
     // Other profilers' tools may drop or change lesser events when they merge files.
     let tables = if own.is_ours() || theirs.is_ours() { Table::ALL.len() } else { 1 };
