@@ -60,9 +60,10 @@ def profile(*command: Word, env: Mapping[str, str] | None = None) -> Ran:
 
 def record_only(*command: Word, env: Mapping[str, str] | None = None) -> Ran:
     """Leaves raw logs in `run.warplight`, as a launcher that was killed would."""
-    library = profile("sh", "-c", 'printf %s "$NVTX_INJECTION64_PATH"').stdout
-    variables = {"WARPLIGHT_REPORT": str(Path("run.warplight").resolve())}
-    variables |= {f"{api}_INJECTION64_PATH": library for api in ("CUDA", "NVTX")}
+    names = ("CUDA_INJECTION64_PATH", "NVTX_INJECTION64_PATH")
+    libraries = profile("printenv", *names).stdout.splitlines()
+    variables = dict(zip(names, libraries, strict=True))
+    variables["WARPLIGHT_REPORT"] = str(Path("run.warplight").resolve())
     return run(*command, env=variables | dict(env or {}))
 
 
