@@ -75,6 +75,15 @@ macro_rules! launched {
 
 launched!(Kernel, Memcpy, Memset, Graph);
 
+impl Call {
+    /// Whether the other is this call, or one made inside it.
+    fn encloses(&self, other: &Self) -> bool {
+        self.correlation == other.correlation
+            && self.start_ns <= other.start_ns
+            && other.end_ns <= self.end_ns
+    }
+}
+
 impl From<&ApiCall> for Call {
     fn from(row: &ApiCall) -> Self {
         let end_ns = row.start_ns.saturating_add(row.duration_ns);
@@ -104,6 +113,14 @@ impl Launches {
     pub(crate) fn new(mut calls: Vec<Call>) -> Self {
         // Id 0 stands for none.
         calls.retain(|call| call.correlation != 0);
+        // A driver call's record mostly comes just before that of the runtime call around it. Without
+        // the inner ones, a thread's calls are already in order, and the sort has little to do.
+        calls.dedup_by(|next, kept| {
+            if next.encloses(kept) && !kept.encloses(next) {
+                *kept = *next;
+            }
+            kept.encloses(next)
+        });
         calls.sort_by_key(|call| (call.correlation, call.start_ns, Reverse(call.end_ns)));
         calls.dedup_by(|next, kept| next.correlation == kept.correlation && next.start_ns <= kept.end_ns);
         calls.shrink_to_fit();
@@ -235,6 +252,10 @@ impl<K: Copy + Eq + std::hash::Hash> Numbering<K> {
             });
         }
         self.latest
+    }
+
+    pub fn find(&self, value: K) -> Option<u32> {
+        self.numbers.get(&value).copied()
     }
 }
 
@@ -417,6 +438,14 @@ mod tests {
         assert_eq!([90, 150, 8_000_000].map(|start| found(5, start)), [Some(first); 3]);
         assert_eq!([8_999_990, 9_500_000].map(|start| found(5, start)), [Some(second); 2]);
         assert_eq!([found(0, 5), found(4, 150), found(6, 150)], [None; 3]);
+    }
+
+    #[test]
+    fn only_the_outer_call_is_kept_wherever_its_record_lies() {
+        let (outer, inner, other) = (call(5, 1, 100, 200), call(5, 1, 120, 180), call(6, 2, 130, 140));
+        for calls in [[inner, outer, other], [outer, inner, other], [inner, other, outer]] {
+            assert_eq!(Launches::new(calls.to_vec()).calls(), [outer, other]);
+        }
     }
 
     #[test]

@@ -1,12 +1,11 @@
 //! Signs that a trace's GPU records cannot all be believed.
 
-use foldhash::HashMap;
 use warplight_core::names::is_launch;
 use warplight_report::tables::{ApiCall, MAX_STREAM_OVERLAP_NS};
 
 use super::scene::Scene;
 use super::work::{Kind, Op};
-use crate::projection::Launches;
+use crate::projection::{Launches, Numbering};
 use crate::text::{counted, duration, with_commas};
 
 /// A GPU's clock may be this far from the CPU's in a sound trace.
@@ -33,26 +32,45 @@ impl CallRole {
     }
 }
 
-/// Correlation ids, which mostly come in runs.
+/// A set of correlation ids, which mostly come in runs.
 #[derive(Default)]
-struct Ids(HashMap<u32, u64>);
+struct Ids {
+    /// For each block of 64 ids, its place in `words`.
+    blocks: Numbering<u32>,
+    words: Vec<u64>,
+}
 
 impl Ids {
-    /// Says whether it is new.
-    fn insert(&mut self, id: u32) -> bool {
-        let (word, bit) = (self.0.entry(id / 64).or_default(), 1 << (id % 64));
-        std::mem::replace(word, *word | bit) & bit == 0
+    #[inline]
+    fn word(&mut self, id: u32) -> &mut u64 {
+        let place = self.blocks.number(id / 64) as usize;
+        if place == self.words.len() {
+            self.words.push(0);
+        }
+        &mut self.words[place]
     }
 
+    /// Says whether it is new.
+    #[inline]
+    fn insert(&mut self, id: u32) -> bool {
+        let word = self.word(id);
+        let is_new = *word & bit(id) == 0;
+        *word |= bit(id);
+        is_new
+    }
+
+    #[inline]
     fn remove(&mut self, id: u32) {
-        if let Some(word) = self.0.get_mut(&(id / 64)) {
-            *word &= !(1 << (id % 64));
-        }
+        *self.word(id) &= !bit(id);
     }
 
     fn contains(&self, id: u32) -> bool {
-        self.0.get(&(id / 64)).is_some_and(|word| word & 1 << (id % 64) != 0)
+        self.blocks.find(id / 64).is_some_and(|place| self.words[place as usize] & bit(id) != 0)
     }
+}
+
+fn bit(id: u32) -> u64 {
+    1 << (id % 64)
 }
 
 /// Matches one process's launch calls with the records of their work.
@@ -96,7 +114,7 @@ impl Unmatched {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.waiting.0.values().all(|&word| word == 0)
+        self.waiting.words.iter().all(|&word| word == 0)
     }
 
     /// When the launches with no record were made, since the epoch.

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use foldhash::HashMap;
 use warplight_counters::outcome::COUNTED;
 use warplight_report::tables::Selection;
 use warplight_report::{Report, Result, Scan};
@@ -13,6 +12,7 @@ use super::names::Name;
 use super::scene::Scene;
 use super::steps::{Launch, Steps};
 use super::work::{Kind, Op};
+use crate::projection::Numbering;
 
 /// Fewer launches than this are outliers, and not a size of their own.
 const MIN_OF_A_SIZE: f64 = 3.0;
@@ -140,7 +140,10 @@ pub struct Tallies {
 impl Tallies {
     /// Gives the standard error of the time of all the work together.
     pub fn add_work(&mut self, scene: &Scene, ops: &[Op], launches: &[Launch], steps: Option<&Steps>) -> f64 {
-        let mut by_name: HashMap<Name, (Series, f64, Kind)> = HashMap::default();
+        let mut names = Numbering::default();
+        let name_of_shape: Vec<usize> =
+            scene.shapes.values.iter().map(|shape| names.number(shape.name) as usize).collect();
+        let mut by_name: Vec<Option<(Series, f64, Kind)>> = names.values.iter().map(|_| None).collect();
         // One kernel's different sizes are not noise, so its spread is taken shape by shape.
         let mut by_shape = vec![Sizes::default(); scene.shapes.values.len()];
         let (mut pending, mut place) = (steps.map_or(&[][..], Steps::steady), 0);
@@ -149,21 +152,21 @@ impl Tallies {
                 (pending, place) = (&pending[1..], place + 1);
             }
             let step = pending.first().filter(|step| step.began <= op.called).map(|_| place);
-            let shape = scene.shape(op);
-            by_name
-                .entry(shape.name)
-                .or_insert_with(|| (Series::default(), 0.0, shape.kind))
-                .0
-                .add(step, op.duration());
+            let (series, ..) = by_name[name_of_shape[op.shape as usize]]
+                .get_or_insert_with(|| (Series::default(), 0.0, scene.shape(op).kind));
+            series.add(step, op.duration());
             by_shape[op.shape as usize].add(op.duration());
         }
         let mut of_all = 0.0;
-        for (shape, sizes) in scene.shapes.values.iter().zip(&by_shape) {
-            let own = sizes.variance(shape.kind);
-            by_name.entry(shape.name).and_modify(|(_, variance, _)| *variance += own);
+        for (place, shape) in scene.shapes.values.iter().enumerate() {
+            let own = by_shape[place].variance(shape.kind);
+            if let Some((_, variance, _)) = &mut by_name[name_of_shape[place]] {
+                *variance += own;
+            }
             of_all += own;
         }
-        for (name, (series, variance, kind)) in by_name {
+        for (&name, totals) in names.values.iter().zip(by_name) {
+            let Some((series, variance, kind)) = totals else { continue };
             let row = self.kernels.entry(scene.names.text(name).to_owned()).or_default();
             let error = row.time.whole.error + variance.sqrt();
             series.add_to(&mut row.time, steps);
