@@ -188,12 +188,16 @@ def test_with_noexec_everywhere_the_library_is_loaded_from_memory():
     assert Report().counts("ranges") == {"r": 3}
 
 
-def test_a_damaged_copy_of_the_library_in_the_cache_is_replaced():
+@pytest.mark.parametrize("damage", ["short", "long", "last byte"])
+def test_a_damaged_copy_of_the_library_in_the_cache_is_replaced(damage):
     env = {"XDG_CACHE_HOME": Path.cwd()}
     profile("true", name="first", env=env)
     (library,) = Path("warplight").glob("*.so")
-    library.write_bytes(library.read_bytes()[:5000])
+    sound = library.read_bytes()
+    flipped = sound[:-1] + bytes([sound[-1] ^ 1])
+    library.write_bytes({"short": sound[:5000], "long": sound + b"x", "last byte": flipped}[damage])
     assert profile(built("unruly.c"), "ranges", "r", 3, env=env).counts("ranges") == {"r": 3}
+    assert library.read_bytes() == sound
 
 
 def test_the_demo_fakes_no_gpu_row_and_runs_kernels_where_it_can(cuda):

@@ -2,7 +2,7 @@
 //! nobody else can write, and that allows executable mappings.
 
 use std::fs::{self, DirBuilder, File};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -121,7 +121,7 @@ pub fn usable(folder: &Path) -> io::Result<()> {
 /// Replaces by rename, never in place: another job may have the old file mapped. A sound copy is never
 /// replaced, even one that another rank has just made: over NFS that would pull it from under its host.
 fn store(path: &Path, bytes: &[u8]) -> io::Result<PathBuf> {
-    let is_sound = || fs::read(path).is_ok_and(|stored| stored == bytes);
+    let is_sound = || holds(path, bytes).unwrap_or(false);
     if !is_sound() {
         let unique = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
         let draft = path.with_extension(format!("{}-{unique}", process::id()));
@@ -139,6 +139,20 @@ fn store(path: &Path, bytes: &[u8]) -> io::Result<PathBuf> {
         stored?;
     }
     std::path::absolute(path)
+}
+
+/// Compares in pieces, since fresh memory for a whole library costs every run milliseconds.
+fn holds(path: &Path, bytes: &[u8]) -> io::Result<bool> {
+    let mut file = File::open(path)?;
+    let mut buffer = vec![0; 64 << 10];
+    for expected in bytes.chunks(buffer.len()) {
+        let stored = &mut buffer[..expected.len()];
+        file.read_exact(stored)?;
+        if stored != expected {
+            return Ok(false);
+        }
+    }
+    Ok(file.read(&mut buffer)? == 0)
 }
 
 #[cfg(not(target_os = "linux"))]
