@@ -254,6 +254,7 @@ impl<K: Copy + Eq + std::hash::Hash> Numbering<K> {
         self.latest
     }
 
+    /// The number that a value already has.
     pub fn find(&self, value: K) -> Option<u32> {
         self.numbers.get(&value).copied()
     }

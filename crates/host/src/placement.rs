@@ -121,7 +121,7 @@ pub fn usable(folder: &Path) -> io::Result<()> {
 /// Replaces by rename, never in place: another job may have the old file mapped. A sound copy is never
 /// replaced, even one that another rank has just made: over NFS that would pull it from under its host.
 fn store(path: &Path, bytes: &[u8]) -> io::Result<PathBuf> {
-    let is_sound = || holds(path, bytes).unwrap_or(false);
+    let is_sound = || has_contents(path, bytes).unwrap_or(false);
     if !is_sound() {
         let unique = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
         let draft = path.with_extension(format!("{}-{unique}", process::id()));
@@ -142,7 +142,7 @@ fn store(path: &Path, bytes: &[u8]) -> io::Result<PathBuf> {
 }
 
 /// Compares in pieces, since fresh memory for a whole library costs every run milliseconds.
-fn holds(path: &Path, bytes: &[u8]) -> io::Result<bool> {
+fn has_contents(path: &Path, bytes: &[u8]) -> io::Result<bool> {
     let mut file = File::open(path)?;
     let mut buffer = vec![0; 64 << 10];
     for expected in bytes.chunks(buffer.len()) {

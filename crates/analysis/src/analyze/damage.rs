@@ -37,6 +37,7 @@ impl CallRole {
 struct Ids {
     /// For each block of 64 ids, its place in `words`.
     blocks: Numbering<u32>,
+    /// One bit for each id of a block.
     words: Vec<u64>,
 }
 

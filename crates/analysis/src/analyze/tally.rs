@@ -141,7 +141,8 @@ impl Tallies {
     /// Gives the standard error of the time of all the work together.
     pub fn add_work(&mut self, scene: &Scene, ops: &[Op], launches: &[Launch], steps: Option<&Steps>) -> f64 {
         let mut names = Numbering::default();
-        let name_of_shape: Vec<usize> =
+        // For each shape, its name's place in `by_name`. This spares a hash for each launch.
+        let name_places: Vec<usize> =
             scene.shapes.values.iter().map(|shape| names.number(shape.name) as usize).collect();
         let mut by_name: Vec<Option<(Series, f64, Kind)>> = names.values.iter().map(|_| None).collect();
         // One kernel's different sizes are not noise, so its spread is taken shape by shape.
@@ -152,7 +153,7 @@ impl Tallies {
                 (pending, place) = (&pending[1..], place + 1);
             }
             let step = pending.first().filter(|step| step.began <= op.called).map(|_| place);
-            let (series, ..) = by_name[name_of_shape[op.shape as usize]]
+            let (series, ..) = by_name[name_places[op.shape as usize]]
                 .get_or_insert_with(|| (Series::default(), 0.0, scene.shape(op).kind));
             series.add(step, op.duration());
             by_shape[op.shape as usize].add(op.duration());
@@ -160,7 +161,7 @@ impl Tallies {
         let mut of_all = 0.0;
         for (place, shape) in scene.shapes.values.iter().enumerate() {
             let own = by_shape[place].variance(shape.kind);
-            if let Some((_, variance, _)) = &mut by_name[name_of_shape[place]] {
+            if let Some((_, variance, _)) = &mut by_name[name_places[place]] {
                 *variance += own;
             }
             of_all += own;
