@@ -76,13 +76,15 @@ def test_a_step_whose_work_has_no_record_is_not_slow():
     assert found["gpus"][0]["steps"]["slow"] == [] and found["findings"] == []
 
 
-def test_files_that_share_only_some_events_are_no_copies_and_are_named():
+def test_files_that_share_only_some_events_are_no_copies_and_are_refused():
     for name in "ab":
         looped(lambda it, step, name=name: it.kernel(name if 0 < step < 19 else "k", 1000)).save()
         Path("runs").mkdir(exist_ok=True)
         Path("trace.json").rename(f"runs/{name}.json")
-    assert kernels("runs") == 40
-    assert "share some events, which count twice" in warplight("stats", "runs").stderr
+    refused = warplight("stats", "runs", status=1)
+    assert "runs/a.json and runs/b.json are overlapping parts" in refused.stderr
+    assert refused.stdout == ""
+    assert kernels("runs/a.json") == kernels("runs/b.json") == 20
     Path("runs/b.json").rename("runs/.b.json")
     assert "passed over runs/.b.json: it is hidden" in warplight("stats", "runs").stderr
 

@@ -268,10 +268,6 @@ pub fn warn_reader(report: &Report) {
         let (name, reason) = (entry.path.to_string_lossy(), &entry.reason);
         console::say(format_args!("note: passed over {}: {}", for_terminal(&name), for_terminal(reason)));
     }
-    for pair in &report.overlaps {
-        let [one, other] = pair.each_ref().map(|path| for_terminal(&path.to_string_lossy()).to_string());
-        console::say(format_args!("warning: {one} and {other} share some events, which count twice"));
-    }
     let exported = |process: &Process| {
         let file = process.imported_from.as_deref()?;
         Some(format!("{file} was exported with {}", process.export_filter.as_ref()?.flags))

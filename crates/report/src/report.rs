@@ -31,8 +31,6 @@ pub struct Report {
     pub runs: Vec<Run>,
     /// The entries of a folder that add nothing to the report.
     pub passed_over: Vec<PassedOver>,
-    /// Other profilers' files that share some events, which count twice.
-    pub overlaps: crate::copies::Overlaps,
     /// By process id, the logs that are read in place.
     logs: HashMap<String, Snapshot>,
     /// By process id, the folders of tables that are not in `folder`.
@@ -143,7 +141,6 @@ impl Report {
             processes,
             runs,
             passed_over: Vec::new(),
-            overlaps: Default::default(),
             logs,
             homes,
             stored_ids: HashMap::new(),

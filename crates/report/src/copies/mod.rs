@@ -9,7 +9,7 @@ mod matching;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use foldhash::HashMap;
 
@@ -17,9 +17,6 @@ use self::events::Table;
 use self::matching::Matches;
 use crate::import::PassedOver;
 use crate::{Error, Process, Report, Result};
-
-/// Pairs of other profilers' files that share some events.
-pub type Overlaps = BTreeSet<[PathBuf; 2]>;
 
 /// The place of an input, and the file or report in it.
 type Source<'a> = (usize, &'a Path);
@@ -78,7 +75,6 @@ impl Member<'_> {
 struct Outcome {
     dropped_ids: BTreeSet<String>,
     passed_over: Vec<PassedOver>,
-    overlaps: Overlaps,
 }
 
 impl Report {
@@ -91,7 +87,6 @@ impl Report {
         let outcomes = decide(&members(reports), reports.len())?;
         for (report, outcome) in reports.iter_mut().zip(outcomes) {
             report.passed_over.extend(outcome.passed_over);
-            report.overlaps.extend(outcome.overlaps);
             report.processes.retain(|process| !outcome.dropped_ids.contains(&process.id));
             report.update_origin();
         }
@@ -119,15 +114,10 @@ fn members<'a>(reports: &'a [&mut Report]) -> Vec<Member<'a>> {
 
 fn decide(members: &[Member<'_>], inputs: usize) -> Result<Vec<Outcome>> {
     let Matches { originals, overlaps } = matching::find(members)?;
-    let mut outcomes: Vec<Outcome> = (0..inputs).map(|_| Outcome::default()).collect();
-    for pair in overlaps {
-        let pair = pair.map(|place| &members[place]);
-        let paths = pair.map(|member| member.source.1.to_owned());
-        if pair.iter().any(|member| member.is_ours()) {
-            return Err(Error::Overlapping { paths });
-        }
-        outcomes[pair[1].source.0].overlaps.insert(paths);
+    if let Some(pair) = overlaps.first() {
+        return Err(Error::Overlapping { paths: pair.map(|place| members[place].source.1.to_owned()) });
     }
+    let mut outcomes: Vec<Outcome> = (0..inputs).map(|_| Outcome::default()).collect();
     let mut by_source: BTreeMap<Source<'_>, Vec<usize>> = BTreeMap::new();
     for (place, member) in members.iter().enumerate() {
         by_source.entry(member.source).or_default().push(place);
