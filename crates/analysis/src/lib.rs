@@ -7,12 +7,12 @@ mod distribution;
 pub mod export;
 mod groups;
 pub mod kernels;
+pub mod now;
 pub mod occupancy;
 pub mod projection;
 mod render;
 pub mod summaries;
 mod table;
-pub mod text;
 
 pub use busy::{GpuBusy, gpu_busy};
 pub use groups::{Detail, Group};

@@ -3,9 +3,9 @@
 use std::io::{self, Write};
 
 use unicode_width::UnicodeWidthStr;
+use warplight_core::text;
 
 use crate::table::{Cell, Table};
-use crate::text;
 
 /// Names get at least this many columns, even if lines must then wrap.
 const MIN_NAME_WIDTH: usize = 48;

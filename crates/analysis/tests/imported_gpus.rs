@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::{Map, Value, json};
 use warplight_analysis::gpu_busy;
-use warplight_report::{Knowledge, Report};
+use warplight_report::Report;
 
 #[test]
 #[ignore = "needs the folder that WARPLIGHT_TRACES names"]
@@ -15,7 +15,7 @@ fn each_gpu_is_as_busy_as_expected() {
     let expected: Map<String, Value> = serde_json::from_slice(&expected).unwrap();
     assert!(!expected.is_empty());
     for (name, figures) in expected {
-        let report = Report::open(&folder.join(&name), &Knowledge::default(), &|_, _| {}).unwrap();
+        let report = Report::open(&folder.join(&name), &|_, _| {}).unwrap();
         let gpus = gpu_busy(&report).unwrap().into_iter();
         let found =
             gpus.map(|gpu| json!({"device": gpu.device, "busy_ns": gpu.busy_ns, "span_ns": gpu.span_ns}));
@@ -33,7 +33,7 @@ fn ranks_share_a_gpu_only_if_they_name_the_same_host() {
             let trace = json!({"traceEvents": [kernel], "host_name": host});
             std::fs::write(folder.join(format!("{rank}.json")), trace.to_string()).unwrap();
         }
-        let report = Report::open(&folder, &Knowledge::default(), &|_, _| {}).unwrap();
+        let report = Report::open(&folder, &|_, _| {}).unwrap();
         assert_eq!(gpu_busy(&report).unwrap().iter().map(|gpu| gpu.busy_ns).collect::<Vec<_>>(), expected);
     }
 }

@@ -4,15 +4,44 @@
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::os::fd::AsFd;
-use std::path::Path;
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
-use warplight_analysis::text;
+use warplight_core::progress::ProgressDisplay;
+use warplight_core::text;
 use warplight_host::causes::Cause;
 
 /// Work that ends sooner shows no progress bar.
 const PROGRESS_DELAY: Duration = Duration::from_millis(500);
+
+/// How the libraries show long work.
+pub const PROGRESS: ProgressDisplay = ProgressDisplay(|label, work| with_progress(label, work));
+
+/// Prints what the libraries have to tell the user.
+pub fn show_log_messages() {
+    struct Messages;
+
+    impl log::Log for Messages {
+        fn enabled(&self, metadata: &log::Metadata<'_>) -> bool {
+            metadata.target().starts_with("warplight")
+        }
+
+        fn log(&self, record: &log::Record<'_>) {
+            match record.level() {
+                _ if !self.enabled(record.metadata()) => {}
+                log::Level::Error => error(record.args()),
+                log::Level::Warn => warning(record.args()),
+                _ => notice(record.args()),
+            }
+        }
+
+        fn flush(&self) {}
+    }
+
+    if log::set_logger(&Messages).is_ok() {
+        log::set_max_level(log::LevelFilter::Info);
+    }
+}
 
 pub fn say(message: impl Display) {
     // One write, so that it does not interleave with the program's own.
@@ -22,6 +51,10 @@ pub fn say(message: impl Display) {
 
 pub fn notice(message: impl Display) {
     say(format_args!("warplight: {message}"));
+}
+
+pub fn warning(message: impl Display) {
+    say(format_args!("warning: {message}"));
 }
 
 pub fn error(message: impl Display) {
@@ -34,27 +67,12 @@ pub fn cause(headline: impl Display, cause: &Cause) {
 }
 
 pub fn described(cause: &Cause) -> String {
-    let id = text::for_terminal(&cause.id);
+    let id = text::for_terminal(cause.id.as_str());
     let mut lines = format!("{} [{id}]\n  found  {}", cause.title, text::for_terminal(&cause.evidence));
     if !cause.fix.is_empty() {
         lines += &format!("\n  fix    {}", cause.fix.replace('\n', "\n         "));
     }
     lines
-}
-
-/// A path as one word of a shell command.
-pub fn shell_word(path: &Path) -> String {
-    let path = path.to_string_lossy();
-    quoted(&if path.starts_with('-') { format!("./{path}") } else { path.into_owned() })
-}
-
-/// Any text as one word of a shell command.
-pub fn quoted(word: &str) -> String {
-    if !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "/._-+:@%".contains(c)) {
-        word.to_owned()
-    } else {
-        format!("'{}'", word.replace('\'', r"'\''"))
-    }
 }
 
 /// The width of the terminal on `stream`, or `otherwise` if it is none.

@@ -5,8 +5,13 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::bail;
+use warplight_core::RankSet;
+use warplight_core::text::{counted, duration, for_terminal};
+use warplight_core::units::parse_duration;
+use warplight_host::recording;
+use warplight_output::notes;
 use warplight_report::tables::{GpuWork, Graph, Kernel, Memcpy, Memset};
-use warplight_report::{Alignment, Filter, Knowledge, Process, RankSet, Report, Result, Scan, folder};
+use warplight_report::{Alignment, Filter, KnownExits, Process, Report, Result, Scan, folder};
 
 use crate::console;
 
@@ -19,10 +24,10 @@ pub struct Inputs {
     #[arg(required = true, value_name = "INPUT")]
     pub names: Vec<PathBuf>,
     /// Only events that start this long after the recording began, or later. Ranges are cut at the edge
-    #[arg(long, value_name = "SECONDS", value_parser = seconds, help_heading = "Filters")]
+    #[arg(long, value_name = "TIME", value_parser = parse_duration, help_heading = "Filters")]
     pub from: Option<Duration>,
     /// Only events that start before this long after the recording began
-    #[arg(long, value_name = "SECONDS", value_parser = seconds, help_heading = "Filters")]
+    #[arg(long, value_name = "TIME", value_parser = parse_duration, help_heading = "Filters")]
     pub to: Option<Duration>,
     /// Only what happens inside this NVTX range, and the GPU work launched there. It may end in *, and be repeated
     #[arg(long, value_name = "[DOMAIN:]NAME", help_heading = "Filters")]
@@ -61,7 +66,7 @@ impl Inputs {
             bail!("--to must be later than --from");
         }
         let mut reports: Vec<Report> =
-            self.names.iter().map(|name| open(name, &Knowledge::default())).collect::<Result<_>>()?;
+            self.names.iter().map(|name| open(name, &KnownExits::default())).collect::<Result<_>>()?;
         for (reports, names) in reports.chunks_mut(together).zip(self.names.chunks(together)) {
             drop_copies(reports, names)?;
             match self.align {
@@ -158,15 +163,51 @@ fn pid_and_rank(process: &Process) -> String {
     format!("pid {} ({})", process.pid, process.rank.map_or("no rank".into(), |rank| format!("rank {rank}")))
 }
 
-pub fn seconds(text: &str) -> std::result::Result<Duration, &'static str> {
-    let seconds = text.parse().ok().filter(|seconds| *seconds < 1e9);
-    seconds
-        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
-        .ok_or("expected a number of seconds, such as 30 or 0.5")
-}
-
-pub fn open(name: &Path, knowledge: &Knowledge) -> Result<Report> {
+pub fn open(name: &Path, known: &KnownExits) -> Result<Report> {
     let label =
         if name.exists() && !folder::is_report(name) { "importing" } else { "converting the recording" };
-    console::with_progress(label, |progress| Report::open(name, knowledge, progress))
+    console::with_progress(label, |progress| Report::recover_and_open(name, known, progress))
+}
+
+/// What someone reading a report's figures must know about them.
+pub fn warn_reader(report: &Report) {
+    if folder::awaits_window(report.folder()) {
+        console::say(
+            "warning: a session's window has yet to be saved into this report; `warplight stop` does that",
+        );
+    }
+    for entry in &report.passed_over {
+        let (name, reason) = (entry.path.to_string_lossy(), &entry.reason);
+        console::say(format_args!("note: passed over {}: {}", for_terminal(&name), for_terminal(reason)));
+    }
+    let exported = |process: &Process| {
+        let file = process.imported_from.as_deref()?;
+        Some(format!("{file} was exported with {}", process.export_filter.as_ref()?.flags))
+    };
+    for line in report.processes.iter().filter_map(exported).collect::<BTreeSet<_>>() {
+        console::say(format_args!("note: {}", for_terminal(&line)));
+    }
+    if let Ok((count @ 1.., time)) = report.work_of_other_threads() {
+        console::say(format_args!(
+            "note: left out {} ({}) that other threads launched during those ranges",
+            counted(count, "kernel or copy", "kernels and copies"),
+            duration(time as f64)
+        ));
+    }
+    let losses = report.losses();
+    for line in [
+        notes::losses::harmless_endings(&losses),
+        notes::losses::lines(&losses),
+        notes::clocks::lines(report),
+    ]
+    .concat()
+    {
+        console::say(format_args!("note: {line}"));
+    }
+    if let Some(line) = recording::untraced(report) {
+        console::say(format_args!("note: {line}"));
+    }
+    for cause in recording::recorded_causes(report) {
+        console::cause("warning: ", &cause);
+    }
 }

@@ -1,34 +1,26 @@
 //! The `warplight` command.
 
-mod analyze;
-mod clocks;
-mod compose;
+mod causes;
+mod closing;
+mod commands;
 mod console;
-mod container;
 mod demo;
-mod diagnosis;
-mod diff;
-mod doctor;
-mod draft;
-mod env;
-mod explain;
-mod export;
+mod exports;
+mod flags;
+mod foreign;
 mod input;
-mod kernels;
-mod live;
-mod output_file;
-mod profile;
-mod queue;
 mod remote;
-mod shell_help;
-mod stats;
 mod stdout;
-mod view;
+mod tables;
 mod wheel;
 
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+
+use self::closing::OWN_FAILURE;
+use self::commands::*;
+use self::remote::Replacing;
 
 /// An NVIDIA GPU profiler that needs no privilege.
 #[derive(Parser)]
@@ -41,27 +33,27 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Record a command's CUDA and NVTX timeline
-    Profile(profile::Args),
+    Profile(record::Args),
     /// Read each kernel's hardware counters, and say why it is slow
     Kernels(kernels::Args),
-    /// Run any command in its turn on a GPU's counters
+    /// Wait until the GPU's counters are free, then run a command
     Queue(queue::Args),
     #[command(name = kernels::PROBE, hide = true)]
     KernelsProbe(kernels::Question),
     /// Run a command that records nothing until `start`
-    Launch(profile::Args),
+    Launch(record::Args),
     /// Begin recording a launched command
-    Start(live::window::Start),
+    Start(window::Start),
     /// Stop recording and write the report; the command runs on
-    Stop(live::window::Stop),
+    Stop(window::Stop),
     /// Save the recent past of a flight recorder (profile --keep-last)
-    Snapshot(live::snapshot::Args),
+    Snapshot(snapshot::Args),
     /// Show what each process of a running job is doing, and which rank differs
-    Now(live::now::Args),
+    Now(now::Args),
     /// List your launched commands and flight recorders
-    Sessions(live::sessions::Args),
+    Sessions(sessions::Args),
     /// Stop recording a session, and end its command
-    Shutdown(live::sessions::Shutdown),
+    Shutdown(shutdown::Args),
     /// Summarise a report as a table, CSV or JSON
     Stats(stats::Args),
     /// Write a report for Perfetto, for SQLite or as a PyTorch trace
@@ -77,7 +69,7 @@ enum Command {
     /// Check a Compose or AI Workbench project, and write an override that records
     Compose(compose::Args),
     /// Profile a built-in workload
-    Demo(profile::Options),
+    Demo(record::Options),
     /// Find out whether tracing and counters work here, and if not, why
     Doctor(doctor::Args),
     /// With -e, the same as doctor
@@ -85,13 +77,13 @@ enum Command {
     /// Name the likely causes in any GPU profiler's output
     Explain(explain::Args),
     /// Bring back a recording that a broken `--remote` run left on its host
-    Fetch(remote::fetch::Args),
+    Fetch(fetch::Args),
     /// Print a script that completes warplight's commands and flags in a shell
     Completions(shell_help::Args),
     /// Print the manual page, for `man -l -`
     Manual,
-    #[command(name = remote::agent::AGENT, hide = true)]
-    RemoteAgent(remote::agent::Args),
+    #[command(name = warplight_remote::agent::AGENT, hide = true)]
+    RemoteAgent(agent::Args),
     #[command(name = doctor::PROBE, hide = true, subcommand)]
     DoctorProbe(doctor::Probe),
     #[command(name = demo::WORKLOAD, hide = true)]
@@ -99,6 +91,15 @@ enum Command {
 }
 
 impl Command {
+    /// What it may replace on this machine when it runs on another.
+    fn replacing(&self, is_forced: bool) -> anyhow::Result<Replacing> {
+        let Self::Kernels(args) = self else {
+            return Ok(Replacing { report: is_forced.into(), file: doctor::EARLIER_FACTS });
+        };
+        kernels::check_force(args)?;
+        Ok(Replacing { report: kernels::overwrite(args), file: kernels::destination::replace(is_forced) })
+    }
+
     /// Whether it neither records nor examines this machine.
     fn suits_a_client(&self) -> bool {
         match self {
@@ -113,26 +114,25 @@ impl Command {
 
 fn main() -> ExitCode {
     wheel::offer_cupti();
-    let parser = live::refuse_misplaced(remote::augment(Cli::command()));
-    let words = profile::pass_on_local_rank(std::env::args_os().collect());
+    console::show_log_messages();
+    let parser = foreign::refuse_misplaced(remote::augment(Cli::command()));
+    let words = foreign::pass_on_local_rank(std::env::args_os().collect());
     let parsed = parser.clone().try_get_matches_from(&words);
     let parsed = parsed.and_then(|given| Ok((Cli::from_arg_matches(&given)?, given)));
     let command = match parsed {
-        Ok((cli, given)) => match remote::intercept(&parser, &given) {
-            Some(status) => return status,
-            None => cli.command,
-        },
+        Ok((cli, given)) => {
+            match remote::intercept(&parser, &given, |is_forced| cli.command.replacing(is_forced)) {
+                Some(status) => return status,
+                None => cli.command,
+            }
+        }
         Err(error) => {
             let _ = error.print();
             // A command that passes on its program's exit status must not mimic one of its own.
             let wrappers = ["profile", "launch", "kernels", "queue"];
             let wraps_a_program = words.get(1).is_some_and(|word| wrappers.iter().any(|it| word == it));
-            return if wraps_a_program && error.use_stderr() {
-                profile::OWN_FAILURE
-            } else {
-                error.exit_code() as u8
-            }
-            .into();
+            return if wraps_a_program && error.use_stderr() { OWN_FAILURE } else { error.exit_code() as u8 }
+                .into();
         }
     };
     if !cfg!(target_os = "linux") && !command.suits_a_client() {
@@ -142,17 +142,17 @@ fn main() -> ExitCode {
         return ExitCode::FAILURE;
     }
     let (outcome, failure) = match command {
-        Command::Profile(args) => (profile::run(&args.options, &args.command), profile::OWN_FAILURE),
-        Command::Kernels(args) => (kernels::run(&args), profile::OWN_FAILURE),
-        Command::Queue(args) => (queue::run(&args), profile::OWN_FAILURE),
+        Command::Profile(args) => (record::profile(args), OWN_FAILURE),
+        Command::Kernels(args) => (kernels::run(&args), OWN_FAILURE),
+        Command::Queue(args) => (queue::run(&args), OWN_FAILURE),
         Command::KernelsProbe(question) => (question.run(), 1),
-        Command::Launch(args) => (live::launch(args), profile::OWN_FAILURE),
-        Command::Start(args) => (live::window::start(&args), 1),
-        Command::Stop(args) => (live::window::stop(&args), 1),
-        Command::Snapshot(args) => (live::snapshot::run(&args), 1),
-        Command::Now(args) => (live::now::run(&args), 1),
-        Command::Sessions(args) => (live::sessions::list(&args), 1),
-        Command::Shutdown(args) => (live::sessions::shutdown(&args), 1),
+        Command::Launch(args) => (record::launch(args), OWN_FAILURE),
+        Command::Start(args) => (window::start(&args), 1),
+        Command::Stop(args) => (window::stop(&args), 1),
+        Command::Snapshot(args) => (snapshot::run(&args), 1),
+        Command::Now(args) => (now::run(&args), 1),
+        Command::Sessions(args) => (sessions::list(&args), 1),
+        Command::Shutdown(args) => (shutdown::run(&args), 1),
         Command::Stats(args) => (stats::run(&args), 1),
         Command::Export(args) => (export::run(&args), 1),
         Command::View(args) => (view::run(&args), 1),
@@ -160,13 +160,13 @@ fn main() -> ExitCode {
         Command::Diff(args) => (diff::run(&args), 1),
         Command::Env(args) => (env::run(&args), 1),
         Command::Compose(args) => (compose::run(&args), 1),
-        Command::Demo(options) => (demo::run(&options), 1),
+        Command::Demo(options) => (record::demo(&options), 1),
         Command::Doctor(args) | Command::Status(doctor::Status { args, .. }) => (doctor::run(&args), 1),
         Command::Explain(args) => (explain::run(&args), 1),
-        Command::Fetch(args) => (remote::fetch::run(&args), 1),
+        Command::Fetch(args) => (fetch::run(&args), 1),
         Command::Completions(args) => (shell_help::completions(&parser, &args), 1),
         Command::Manual => (shell_help::manual(&parser), 1),
-        Command::RemoteAgent(args) => (remote::agent::run(&args), 1),
+        Command::RemoteAgent(args) => (agent::run(&args), 1),
         Command::DoctorProbe(probe) => (probe.run(), 1),
         Command::DemoWorkload => (demo::workload(), 1),
     };

@@ -1,5 +1,19 @@
-//! The rules that the recorder and the readers of its reports share.
+//! The vocabulary and the rules that the recorder, its launcher and the readers of its reports share.
 
+pub mod causes;
 pub mod communication;
+pub mod config;
+pub mod identity;
 pub mod names;
+pub mod patterns;
+pub mod procfs;
+pub mod progress;
+pub mod ranks;
 pub mod sandbox;
+pub mod shell;
+pub mod text;
+pub mod units;
+
+pub use causes::CauseId;
+pub use identity::{Identity, Liveness};
+pub use ranks::RankSet;

@@ -4,11 +4,9 @@ use std::collections::HashSet;
 use std::fmt::{Display, Write};
 use std::time::Duration;
 
-use crate::sets::{self, Section};
-use crate::{NameBase, Pattern, RangeFilter};
+use warplight_core::patterns::{NameBase, Pattern, RangeFilter};
 
-/// Set in every process of a `warplight kernels` job.
-pub const VARIABLE: &str = "WARPLIGHT_KERNELS";
+use crate::sets::{self, Section};
 
 #[derive(Clone, Debug, Default)]
 pub struct Request {

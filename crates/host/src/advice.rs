@@ -1,6 +1,7 @@
 //! Narrower fixes than the catalogue's, for when the platform, the driver or the profiler is known.
 
-use crate::causes::Entry;
+use warplight_core::CauseId;
+use warplight_core::causes::Entry;
 
 macro_rules! tags {
     ($($tag:ident: $label:literal,)*) => {
@@ -62,37 +63,37 @@ tags! {
 
 /// The fix for a cause where all of `when` hold.
 pub struct Narrower {
-    pub id: &'static str,
+    pub id: CauseId,
     pub when: &'static [Tag],
     pub fix: &'static str,
 }
 
 macro_rules! narrower {
-    ($($($id:literal)|+ { $($($tag:ident)+ => $fix:literal,)* })*) => {
-        const GROUPS: &[(&[&str], &[(&[Tag], &str)])] = &[$((&[$($id),+], &[$((&[$(Tag::$tag),+], $fix)),*])),*];
+    ($($($id:ident)|+ { $($($tag:ident)+ => $fix:literal,)* })*) => {
+        const GROUPS: &[(&[CauseId], &[(&[Tag], &str)])] = &[$((&[$(CauseId::$id),+], &[$((&[$(Tag::$tag),+], $fix)),*])),*];
     };
 }
 
 // The first that holds is given.
 narrower! {
-    "no-driver" {
+    NoDriver {
         Wsl => "install the NVIDIA driver in Windows, none inside WSL, and run `wsl --update`",
         NoLibrary => "install the driver's libraries (Ubuntu: libnvidia-compute-VERSION), then run `sudo ldconfig`",
         Container => "check that `nvidia-smi` works on the host, then start the container with `--gpus all` (Apptainer: `--nv`)",
         OtherTool => "`nvidia-smi` must work first: install the NVIDIA driver, or in a container add `--gpus all`",
     }
-    "gpu-not-visible" {
+    GpuNotVisible {
         Hidden => "unset CUDA_VISIBLE_DEVICES, or set it to a number that `nvidia-smi -L` lists",
         Docker => "add `--gpus all` to `docker run`; the host needs the NVIDIA Container Toolkit",
         Podman => "add `--device nvidia.com/gpu=all` to `podman run`; the host needs the NVIDIA Container Toolkit",
         Apptainer => "add `--nv` to `apptainer exec`",
         Kubernetes => "give the container `resources: {limits: {nvidia.com/gpu: 1}}`",
     }
-    "tool-older-than-driver" | "tool-driver-incompatible" | "gpu-unsupported-by-tool" | "cupti-error"
-    | "cupti-library-not-found" {
+    ToolOlderThanDriver | ToolDriverIncompatible | GpuUnsupportedByTool | CuptiError
+    | CuptiLibraryNotFound {
         OtherCopy => "add `--cupti {copy}`",
     }
-    "tool-older-than-driver" {
+    ToolOlderThanDriver {
         Nsys => "install {nsys}; its .run installer unpacks into your home folder\n\
                  or use warplight: {install} && warplight profile -- CMD",
         Ncu => "install a newer Nsight Compute, to match the driver and not the program's toolkit;\n\
@@ -100,31 +101,31 @@ narrower! {
         OtherTool => "upgrade the profiler or framework to a build for the CUDA version that `nvidia-smi` shows\n\
                       or use warplight: {install} && warplight profile -- CMD",
     }
-    "tool-driver-incompatible" {
+    ToolDriverIncompatible {
         Stub => "take {folder} out of LD_LIBRARY_PATH: its libcuda is only for linking",
         Mismatch => "take any CUDA `compat` folder out of LD_LIBRARY_PATH; if the driver was just upgraded, reboot",
         OtherTool => "use a release for the CUDA version that `nvidia-smi` shows, or upgrade the driver\n\
                       and check that no `stubs` folder is in LD_LIBRARY_PATH",
     }
-    "gpu-unsupported-by-tool" {
+    GpuUnsupportedByTool {
         MiningGpu => "no release of CUPTI supports these cards: profile on another GPU, or time the work with CUDA events",
         Nvprof => "nvprof cannot profile this GPU: use `warplight profile -- CMD`",
         OtherTool => "use a release that lists this GPU; Pascal and Volta need one for CUDA 12 or earlier\n\
                       or use warplight: {install} && warplight profile -- CMD",
     }
-    "cupti-library-not-found" {
+    CuptiLibraryNotFound {
         AncientCupti => "add extras/CUPTI/lib64 of the CUDA release that it asks for to LD_LIBRARY_PATH;\n\
                          no wheel has that release, and a link to another version of libcupti is not safe",
         OtherTool => "in the program's environment: pip install {wheel}\n\
                       or add extras/CUPTI/lib64 of the CUDA release that it asks for to LD_LIBRARY_PATH;\n\
                       a link to another version of libcupti is not safe",
     }
-    "cupti-error" {
+    CuptiError {
         CuptiMemory => "leave CUPTI some memory on the GPU and the host: use a smaller batch or memory pool, or profile fewer steps",
         OtherTool => "look for an earlier CUDA error, and use a profiler built for the CUDA version that `nvidia-smi` shows\n\
                       `warplight doctor` on that machine tests whether CUPTI can trace there",
     }
-    "window-missed" {
+    WindowMissed {
         NvtxCapture => "add `-e NSYS_NVTX_PROFILER_REGISTER_ONLY=0`, without which only registered strings start a capture,\n\
                         and check the name in `--nvtx-capture`: a range in a domain is NAME@DOMAIN",
         TorchProfiler => "run the work between the profiler's start and stop; with a schedule, call `prof.step()` after each step,\n\
@@ -132,15 +133,15 @@ narrower! {
         OtherTool => "check that the program reaches `cudaProfilerStart()` (`torch.cuda.profiler.start()`), and outlasts any delay;\n\
                       to see what it does, record once with no capture range",
     }
-    "report-unwritable" {
+    ReportUnwritable {
         OtherTool => "create the trace's folder on every host, and check that it is writable and has space",
     }
-    "cupti-subscriber-conflict" {
+    CuptiSubscriberConflict {
         Injected => "unset CUDA_INJECTION64_PATH, unless you want that tool: a process can have one profiler",
         OtherTool => "use one profiler a process: turn off the framework's own, or run without the outer profiler\n\
                       or sanitizer, and check that CUDA_INJECTION64_PATH is not set",
     }
-    "counters-admin-only" | "capability-not-effective" {
+    CountersAdminOnly | CapabilityNotEffective {
         DcgmRefused => "run nv-hostengine as root on the host; a container that embeds it needs `--cap-add SYS_ADMIN`,\n\
                         which is as good as root, so prefer the host's engine: `dcgm-exporter -r HOST:5555`\n\
                         or leave out the DCGM_FI_PROF_ fields",
@@ -172,19 +173,19 @@ narrower! {
                                 or, for every user of the host, {unrestrict}",
         OldDriver => "there is no grant for one user here\n{reload}\nor, for every user of the host, {unrestrict}",
     }
-    "grant-not-visible" {
+    GrantNotVisible {
         CapabilitiesHidden => "the container toolkit hides it in its legacy mode; pass the GPUs in through CDI, with\n\
                                `--device nvidia.com/gpu=all` in place of `--gpus`, or use `apptainer exec --nv`",
         LeaseOfOtherUser => "run as the user who has the lease: with rootless Podman, add `--userns keep-id` or `--user 0`",
         Apptainer => "with `--contain`, add `-B /dev/nvidia-caps`; without it, bind nothing under /dev, which disables the node\n\
                       `warplight kernels -- apptainer ...` passes the node in by itself",
     }
-    "perfmon-held-by-other" {
+    PerfmonHeldByOther {
         DcgmRefused => "wait for any profiler to end, then run `dcgmi profile --resume`\n\
                         keep one nv-hostengine a machine: dcgm-exporter starts its own unless it is given `-r HOST:5555`",
         Dcgm => "on the host, {pause}",
     }
-    "slow-cuinit" {
+    SlowCuinit {
         SlowGpu => "hide the slow GPUs: export CUDA_VISIBLE_DEVICES={fast}\nthen {dmesg}",
         PersistenceOff => "on the host: sudo nvidia-smi -pm 1",
         PersistenceOn => "{dmesg}\n`strace -f -T -e trace=openat,ioctl CMD` shows which driver call is slow\n\
@@ -192,25 +193,25 @@ narrower! {
         OtherTool => "`warplight doctor` times cuInit, for each GPU if it is slow, and says what is ruled out\n\
                       `warplight profile -- CMD` waits for a slow driver",
     }
-    "killed-before-flush" {
+    KilledBeforeFlush {
         Nsys => "let the program exit normally, or lose less with `--cuda-flush-interval 100`",
         OtherTool => "let the program exit normally, or stop the profiler before it is killed\n\
                       `warplight profile -- CMD` flushes as it goes, and keeps what it had at a kill",
     }
-    "workload-outside-process-tree" {
+    WorkloadOutsideProcessTree {
         OtherTool => "put the profiler directly before the GPU program, inside the container, job or remote shell\n\
                       for a process that something else starts, `warplight env -o NAME` prints variables that record it",
     }
-    "launcher-error" {
+    LauncherError {
         OtherTool => "run the command without the profiler, and fix the error that it gives",
     }
-    "tegra-permissions" {
+    TegraPermissions {
         OtherTool => "run the profiler with `sudo`",
     }
-    "tmpdir-unusable" {
+    TmpdirUnusable {
         Tmpdir => "use a folder with free space that allows execution: mkdir -p ~/tmp && export TMPDIR=~/tmp",
     }
-    "shared-gpu-mode" {
+    SharedGpuMode {
         Mps => "run without MPS; its owner stops it with `echo quit | nvidia-cuda-mps-control`",
         Vgpu => "the hypervisor's administrator must set the vGPU parameter `enable_profiling=1` for this machine;\n\
                  on a rented machine ask the provider",
@@ -301,10 +302,10 @@ impl Setting {
     }
 
     /// Replaces the `{words}` of a fix for the cause `id`, in one pass so that values stay text.
-    pub fn filled(&self, id: &str, fix: &str) -> String {
+    pub fn filled(&self, id: CauseId, fix: &str) -> String {
         let major = self.cuda_version.map_or(13, |version| version / 1000);
         let (wheel, library) =
-            cupti_wheel(if id == "gpu-unsupported-by-tool" { major.min(12) } else { major });
+            cupti_wheel(if id == CauseId::GpuUnsupportedByTool { major.min(12) } else { major });
         let word = |name: &str| match (self.words.iter().find(|(known, _)| *known == name), name) {
             (Some((_, value)), _) => Some(value.clone()),
             (None, "wheel") => Some(wheel.into()),

@@ -8,3 +8,4 @@ pub mod grants;
 pub mod logs;
 pub mod machine;
 pub mod placement;
+pub mod recording;

@@ -2,18 +2,12 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
+use warplight_core::Identity;
+use warplight_core::config::{Config, Mode};
 use warplight_log::clock::Ticker;
-use warplight_log::{
-    COMPLETE_MARK, Contact, Identity, Log, RAW_FOLDER, Settings, Storage, Windows, failure_name,
-};
-
-use crate::list::List;
-use crate::live;
-
-/// Read once, so that a child records even if the program has cleared its environment since.
-static GIVEN: List<(Storage, Option<Contact>)> = List::new();
+use warplight_log::{COMPLETE_MARK, Cap, Log, RAW_FOLDER, Windows, contact, failure_name};
 
 pub struct Destination {
     pub log: Log,
@@ -23,60 +17,58 @@ pub struct Destination {
 }
 
 impl Destination {
-    pub fn open(settings: &Settings, ticker: Ticker) -> Option<Self> {
-        let read = || GIVEN.push((Storage::from_environment(), Contact::from_environment(&settings.report)));
-        let (storage, contact) = GIVEN.iter().next().unwrap_or_else(read);
-        let moved = contact.as_ref().and_then(Contact::report);
-        let report = moved.as_ref().unwrap_or(&settings.report);
-        let windows_file = settings.windows.as_ref().map(|file| match file.strip_prefix(&settings.report) {
+    pub fn open(config: &Config, ticker: Ticker) -> Option<Self> {
+        let moved = config.launcher.as_ref().and_then(contact::find_report);
+        let report = moved.as_ref().unwrap_or(&config.report);
+        let windows_file = config.windows.as_ref().map(|file| match file.strip_prefix(&config.report) {
             Ok(inside) => report.join(inside),
             Err(_) => file.clone(),
         });
         // With the file gone, the launcher has closed the last window and left.
-        let is_gone = |file: &PathBuf| {
-            fs::symlink_metadata(file).is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
-        };
-        if windows_file.as_ref().is_some_and(is_gone) {
+        if windows_file.as_deref().is_some_and(is_gone) {
             return None;
         }
-        let (folder, identity) = (report.join(RAW_FOLDER), Identity::of_this_process());
+
+        let folder = report.join(RAW_FOLDER);
+        let identity = Identity::of_this_process();
         let open_windows = || windows_file.as_deref().map(Windows::open).transpose();
-        let attempt = || {
+        let create = || -> io::Result<Self> {
             let windows = open_windows()?;
-            let log = match live::mode() {
-                None => Log::create(&folder, identity, ticker, storage),
-                Some(mode) => {
-                    Log::create_live(&folder, identity, ticker, storage, mode.keep(), open_windows()?)
+            let cap = match config.mode.keep() {
+                Some(keep) => {
+                    Some(Cap { keep, windows: open_windows()?, window_limit: window_limit(&config.mode) })
                 }
+                None => None,
             };
-            Ok(Self { log: log?, windows, has_launcher: moved.is_some() })
+            let log = Log::create(&folder, identity, ticker, &config.storage, cap)?;
+            Ok(Self { log, windows, has_launcher: moved.is_some() })
         };
-        let outcome: io::Result<Self> = attempt();
-        if let Err(error) = &outcome {
-            let name = failure_name(&identity, error);
-            if File::create(folder.join(&name)).is_err()
-                && let Some(contact) = contact
-            {
-                let _ = contact.tell_failure(&name);
+        match create() {
+            Ok(destination) => {
+                let mark = config.complete_mark.as_deref().unwrap_or(Path::new(COMPLETE_MARK));
+                let _ = fs::remove_file(report.join(mark));
+                Some(destination)
             }
-        } else {
-            remove_complete_mark(report);
+            Err(error) => {
+                let name = failure_name(&identity, &error);
+                if File::create(folder.join(&name)).is_err()
+                    && let Some(launcher) = &config.launcher
+                {
+                    let _ = contact::tell_failure(launcher, &name);
+                }
+                None
+            }
         }
-        outcome.ok()
     }
 }
 
-/// Unset until a log has been opened.
-pub fn storage() -> Option<&'static Storage> {
-    GIVEN.iter().next().map(|(storage, _)| storage)
+fn is_gone(file: &Path) -> bool {
+    fs::symlink_metadata(file).is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
 }
 
-/// `home` is a report, or a rank's folder three levels inside one.
-fn remove_complete_mark(home: &Path) {
-    let is_of_rank = home.ancestors().nth(2).is_some_and(|ranks| ranks.ends_with("ranks"));
-    let report = match home.ancestors().nth(3) {
-        Some(report) if is_of_rank && home.extension().is_none() => report,
-        _ => home,
-    };
-    let _ = fs::remove_file(report.join(COMPLETE_MARK));
+fn window_limit(mode: &Mode) -> u64 {
+    match *mode {
+        Mode::OnDemand { window_limit } => window_limit,
+        _ => u64::MAX,
+    }
 }

@@ -15,7 +15,7 @@ pub const WINDOW_POLL: Duration = Duration::from_millis(10);
 /// Waits out one flush interval, or less if the job's last window closes meanwhile or a session's
 /// window waits for this process. `sleep` may end the wait by returning true, and then so does this.
 pub fn wait_for_next_flush(recorder: &Recorder, mut sleep: impl FnMut(Duration) -> bool) -> bool {
-    let interval = recorder.settings.flush_interval;
+    let interval = recorder.config.flush_interval;
     let Some(windows) = recorder.windows.as_ref().filter(|windows| !windows.is_finished()) else {
         return sleep(interval);
     };

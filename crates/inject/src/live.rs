@@ -4,13 +4,13 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
+use warplight_core::config::Mode;
 use warplight_log::format::Status;
 use warplight_log::records::{
     Body, CategoryName, ClockReading, Context, StreamName, ThreadName, WindowCalls,
 };
-use warplight_log::{Live, Log, Stream, clock};
+use warplight_log::{Log, Stream, clock};
 
-use crate::list::List;
 use crate::lock;
 use crate::recorder::Recorder;
 
@@ -20,15 +20,12 @@ const LASTING_READINGS: u64 = 4;
 const LASTING_BYTES: u64 = 2 << 20;
 const LASTING_SHARE: u64 = 8;
 
-/// Read once, so that a child records even if the program has cleared its environment since.
-static MODE: List<Option<Live>> = List::new();
-
-pub fn mode() -> Option<&'static Live> {
-    MODE.iter().next().unwrap_or_else(|| MODE.push(Live::from_environment())).as_ref()
+pub fn mode() -> Option<&'static Mode> {
+    crate::process::config().map(|it| &it.mode).filter(|it| it.keep().is_some())
 }
 
 pub struct Keeper {
-    pub mode: &'static Live,
+    pub mode: &'static Mode,
     /// No range of fewer ticks can break a rule: no clock ticks slower than this allows for.
     pub quick_ticks: u64,
     first: ClockReading,
@@ -40,7 +37,7 @@ pub struct Keeper {
 
 impl Keeper {
     /// The log must have exactly one stream so far.
-    pub fn new(mode: &'static Live, log: &Arc<Log>, first: ClockReading) -> Self {
+    pub fn new(mode: &'static Mode, log: &Arc<Log>, first: ClockReading) -> Self {
         let limits = mode.slow_rules().iter().map(|rule| rule.limit.as_nanos() as u64);
         Self {
             mode,
@@ -54,7 +51,7 @@ impl Keeper {
     }
 
     pub fn is_on_demand(&self) -> bool {
-        matches!(self.mode, Live::OnDemand)
+        self.mode.is_on_demand()
     }
 
     /// Logs a fact of which there may be no end, and says whether this was one.
@@ -80,7 +77,8 @@ impl Keeper {
 
     fn affords(&self, used: &AtomicU64, text: &[u8]) -> bool {
         let bytes = text.len() as u64 + 64;
-        used.fetch_add(bytes, Relaxed) + bytes <= LASTING_BYTES.min(self.mode.keep().bytes / LASTING_SHARE)
+        used.fetch_add(bytes, Relaxed) + bytes
+            <= LASTING_BYTES.min(self.mode.keep().unwrap().bytes / LASTING_SHARE)
     }
 
     /// Tells the launcher, through the log's header, if a range that has just ended broke a rule.

@@ -4,8 +4,8 @@ use std::panic::PanicHookInfo;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
+use warplight_core::CauseId;
 use warplight_log::format::Status;
-use warplight_log::records::cause;
 
 use crate::list::List;
 use crate::recorder::Recorder;
@@ -41,15 +41,17 @@ pub fn log(recorder: &Recorder) {
     let known = PLACES.len();
     let fresh = known.saturating_sub(LOGGED.fetch_max(known, Relaxed));
     for place in PLACES.iter().take(fresh) {
-        let _ =
-            std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| recorder.problem(cause::PANIC, place)));
+        let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+            recorder.problem(CauseId::RecorderFault, place)
+        }));
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use warplight_core::config::Config;
     use warplight_log::records::Problem;
-    use warplight_log::{LogReader, RAW_FOLDER, Settings};
+    use warplight_log::{LogReader, RAW_FOLDER};
 
     use super::*;
 
@@ -58,8 +60,8 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let raw = folder.path().join(RAW_FOLDER);
         std::fs::create_dir(&raw).unwrap();
-        let settings = Box::leak(Box::new(Settings::recording_all(folder.path().to_owned())));
-        let recorder = Recorder::start(settings).unwrap();
+        let config = Box::leak(Box::new(Config::new(folder.path().to_owned())));
+        let recorder = Recorder::start(config).unwrap();
 
         let usual_hook = std::panic::take_hook();
         install_hook();

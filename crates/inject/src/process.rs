@@ -8,7 +8,9 @@ use std::ffi::{CStr, c_void};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 use std::sync::atomic::{AtomicPtr, AtomicU64};
 
-use warplight_log::{Mapping, Settings};
+use warplight_core::config::Config;
+use warplight_core::ranks;
+use warplight_log::Mapping;
 
 use crate::guard_slow;
 use crate::list::List;
@@ -22,7 +24,7 @@ const FAILED: u64 = 2;
 /// Points into a page that the kernel zeroes in a forked child.
 static SLOT: AtomicPtr<AtomicU64> = AtomicPtr::new(std::ptr::null_mut());
 /// Read once, so that a child records even if the program has cleared its environment since.
-static SETTINGS: List<Settings> = List::new();
+static CONFIG: List<Config> = List::new();
 
 /// The recorder, if this process has one yet.
 #[inline(always)]
@@ -50,11 +52,7 @@ fn start() -> Option<&'static Recorder> {
     if slot.compare_exchange(UNSTARTED, STARTING, AcqRel, Acquire).is_ok() {
         // A signal handler that called NVTX now would wait below for its own thread.
         with_signals_blocked(|| {
-            let recorder = guard_slow(None, || {
-                let settings =
-                    SETTINGS.iter().next().or_else(|| Some(SETTINGS.push(Settings::from_environment()?)));
-                Recorder::start(settings?)
-            });
+            let recorder = guard_slow(None, || Recorder::start(config()?));
             slot.store(recorder.map_or(FAILED, |recorder| std::ptr::from_ref(recorder) as u64), Release);
         });
     }
@@ -132,4 +130,15 @@ fn with_signals_blocked<T>(body: impl FnOnce() -> T) -> T {
     // SAFETY: the set is a live local.
     unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut()) };
     result
+}
+
+/// `None` if no report is named, or this process's rank is left out.
+pub fn config() -> Option<&'static Config> {
+    if let Some(known) = CONFIG.iter().next() {
+        return Some(known);
+    }
+    if !ranks::is_chosen() {
+        return None;
+    }
+    Some(CONFIG.push(Config::from_environment()?))
 }

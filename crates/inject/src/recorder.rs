@@ -5,10 +5,12 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::sync::{Arc, Mutex};
 
+use warplight_core::CauseId;
+use warplight_core::config::Config;
 use warplight_log::clock::{self, Ticker};
 use warplight_log::format::Status;
 use warplight_log::records::{Body, Problem, WindowEdge, Windowed};
-use warplight_log::{Log, Settings, Stream, Windows, tail};
+use warplight_log::{Log, Stream, Windows, tail};
 
 use crate::destination::Destination;
 use crate::{flusher, live, lock, nvtx};
@@ -21,7 +23,7 @@ pub struct Recorder {
     pub ticker: Ticker,
     next_reading: AtomicU64,
     pub windows: Option<Windows>,
-    pub settings: &'static Settings,
+    pub config: &'static Config,
     pub log: Arc<Log>,
     pub nvtx: nvtx::Shared,
     /// Set if the log is a live one.
@@ -36,17 +38,17 @@ pub struct Recorder {
 }
 
 impl Recorder {
-    pub fn start(settings: &'static Settings) -> Option<&'static Self> {
+    pub fn start(config: &'static Config) -> Option<&'static Self> {
         let ticker = Ticker::choose();
         let first = ticker.reading();
-        let Destination { log, windows, has_launcher } = Destination::open(settings, ticker)?;
+        let Destination { log, windows, has_launcher } = Destination::open(config, ticker)?;
         let log = Arc::new(log);
         let recorder: &'static Self = Box::leak(Box::new(Self {
             ticker,
             next_reading: AtomicU64::new(0),
             windows,
-            settings,
-            nvtx: nvtx::Shared::new(&settings.trigger),
+            config,
+            nvtx: nvtx::Shared::new(&config.trigger),
             has_launcher,
             first_ticks: first.ticks,
             // Whoever saves a window of a live log knows its edges.
@@ -59,7 +61,7 @@ impl Recorder {
         }));
         recorder.fact(0, &first, b"");
         recorder.read_clocks();
-        if let Some(file) = settings.windows.as_ref().filter(|_| recorder.live.is_none()) {
+        if let Some(file) = config.windows.as_ref().filter(|_| recorder.live.is_none()) {
             recorder.fact(0, &Windowed {}, file.file_name().unwrap_or_default().as_encoded_bytes());
         }
         nvtx::log_inherited(recorder);
@@ -76,7 +78,7 @@ impl Recorder {
         }
     }
 
-    pub fn problem(&self, cause: &str, evidence: impl Display) {
+    pub fn problem(&self, cause: CauseId, evidence: impl Display) {
         self.fact(0, &Problem {}, format!("{cause} {evidence}").as_bytes());
         self.log.flush();
     }

@@ -2,67 +2,44 @@
 //! or after the process became another user.
 #![forbid(unsafe_code)]
 
-use std::env;
-use std::ffi::{OsStr, OsString};
 use std::io;
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+
+use warplight_core::config::Launcher;
 
 use crate::RAW_FOLDER;
-use crate::variable::LAUNCHER;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Contact {
-    /// The id of the launcher's run, which names its socket.
-    pub run: String,
-    /// The launcher's descriptor of the report, as a link in `/proc`.
-    pub link: PathBuf,
+/// Where the report is now. `None` if the launcher has gone or is out of sight.
+pub fn find_report(launcher: &Launcher) -> Option<PathBuf> {
+    // On another host, the link is some other process's.
+    UnixDatagram::unbound().ok()?.connect_addr(&address(launcher).ok()?).ok()?;
+    std::fs::read_link(&launcher.link).ok().filter(|report| report.join(RAW_FOLDER).is_dir())
 }
 
-impl Contact {
-    /// The value of [`LAUNCHER`].
-    pub fn encode(&self, report: &Path) -> OsString {
-        [self.run.as_ref(), self.link.as_os_str(), report.as_os_str()].join(OsStr::new(":"))
-    }
+/// Gives the launcher the name of the file that says why this process has no log.
+pub fn tell_failure(launcher: &Launcher, name: &str) -> io::Result<()> {
+    let socket = UnixDatagram::unbound()?;
+    socket.set_nonblocking(true)?;
+    socket.send_to_addr(name.as_bytes(), &address(launcher)?)?;
+    Ok(())
+}
 
-    /// `None` unless the variable was set by the launcher of this very report.
-    pub fn from_environment(report: &Path) -> Option<Self> {
-        let value = env::var_os(LAUNCHER)?;
-        let mut parts = value.as_bytes().splitn(3, |&byte| byte == b':').map(OsStr::from_bytes);
-        let contact = Self { run: parts.next()?.to_str()?.into(), link: parts.next()?.into() };
-        (parts.next()? == report).then_some(contact)
-    }
+/// The launcher's end of [`tell_failure`]. It never blocks.
+pub fn listen(launcher: &Launcher) -> io::Result<UnixDatagram> {
+    let socket = UnixDatagram::bind_addr(&address(launcher)?)?;
+    socket.set_nonblocking(true)?;
+    Ok(socket)
+}
 
-    /// Where the report is now. `None` if the launcher has gone or is out of sight.
-    pub fn report(&self) -> Option<PathBuf> {
-        // On another host, the link is some other process's.
-        UnixDatagram::unbound().ok()?.connect_addr(&self.address().ok()?).ok()?;
-        std::fs::read_link(&self.link).ok().filter(|report| report.join(RAW_FOLDER).is_dir())
-    }
+/// An abstract address, which has no file, and so no owner and no path.
+#[cfg(target_os = "linux")]
+fn address(launcher: &Launcher) -> io::Result<SocketAddr> {
+    use std::os::linux::net::SocketAddrExt;
+    SocketAddr::from_abstract_name(format!("warplight-{}", launcher.run))
+}
 
-    /// Gives the launcher the name of the file that says why this process has no log.
-    pub fn tell_failure(&self, name: &str) -> io::Result<()> {
-        let socket = UnixDatagram::unbound()?;
-        socket.set_nonblocking(true)?;
-        socket.send_to_addr(name.as_bytes(), &self.address()?).map(drop)
-    }
-
-    /// The launcher's end of [`Contact::tell_failure`]. It never blocks.
-    pub fn listen(&self) -> io::Result<UnixDatagram> {
-        let socket = UnixDatagram::bind_addr(&self.address()?)?;
-        socket.set_nonblocking(true).map(|()| socket)
-    }
-
-    /// An abstract address, which has no file, and so no owner and no path.
-    #[cfg(target_os = "linux")]
-    fn address(&self) -> io::Result<SocketAddr> {
-        use std::os::linux::net::SocketAddrExt;
-        SocketAddr::from_abstract_name(format!("warplight-{}", self.run))
-    }
-
-    #[cfg(not(target_os = "linux"))]
-    fn address(&self) -> io::Result<SocketAddr> {
-        Err(io::ErrorKind::Unsupported.into())
-    }
+#[cfg(not(target_os = "linux"))]
+fn address(_: &Launcher) -> io::Result<SocketAddr> {
+    Err(io::ErrorKind::Unsupported.into())
 }

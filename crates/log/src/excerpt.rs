@@ -5,13 +5,14 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 
+use warplight_core::Identity;
 use zerocopy::IntoBytes;
 
 use crate::board::{OpenRange, PREVIOUS_WORD, SLOT_WORDS};
 use crate::format::{
     self, BLOCK, BOARD_STREAM, CHUNK_HEAD_WORDS, COMMITTED_WORD, ChunkHead, MAX_CHUNK, Preamble, Status,
 };
-use crate::{Identity, LogReader, check_size_limit, clock};
+use crate::{LogReader, check_size_limit, clock};
 
 /// How often to start again when the writer has reused all that was wanted.
 const ATTEMPTS: usize = 8;

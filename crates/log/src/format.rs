@@ -38,9 +38,8 @@
 //!
 //! An [excerpt](crate::Excerpt) is a copy of one, in the same format, that says which stretch is meant.
 
+use warplight_core::Identity;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
-
-use crate::identity::Identity;
 
 pub const VERSION: u32 = 1;
 pub const LIVE_VERSION: u32 = 2;

@@ -1,42 +1,33 @@
 //! The raw event log: what a profiled process writes, and what survives its death.
 //!
 //! [`format`] specifies the bytes and [`records`] their meaning. A process appends through a
-//! [`Log`] and its [`Stream`]s; anyone reads through a [`LogReader`]. [`Settings`], [`Storage`],
-//! [`Contact`], [`Live`] and [`Windows`] are the only other things that a launcher shares with the processes of its job.
+//! [`Log`] and its [`Stream`]s; anyone reads through a [`LogReader`]. [`Windows`] and
+//! [`contact`] are the only other things that a launcher shares with the processes of its job.
 
 pub mod board;
 pub mod clock;
-mod contact;
+pub mod contact;
 mod descriptor;
 mod excerpt;
 pub mod format;
-mod identity;
-mod live;
 mod mapping;
-pub mod ranks;
 mod reader;
 pub mod records;
 mod ring;
-mod settings;
-mod storage;
+pub mod storage;
 mod stream;
 pub mod tail;
 mod undisturbed;
 mod windows;
 mod writer;
 
-pub use contact::Contact;
 pub use excerpt::Excerpt;
-pub use identity::{Identity, Liveness};
-pub use live::{Keep, Live, SlowRule};
 pub use mapping::{Mapping, copies_on_write, suits_mappings};
-pub use reader::{Chunk, Damage, LogReader, OpenError, Record, Records};
-pub use settings::{Settings, Trigger, variable};
-pub use storage::Storage;
+pub use reader::{Chunk, Damage, Lock, LogReader, OpenError, Record, Records};
 pub use stream::Stream;
 pub use undisturbed::Undisturbed;
 pub use windows::{Gauge, MAX_WINDOWS, Windows};
-pub use writer::{Log, check_size_limit, failure_name};
+pub use writer::{Cap, Log, check_size_limit, failure_name};
 
 /// The folder of a report that holds its logs.
 pub const RAW_FOLDER: &str = "raw";

@@ -9,6 +9,7 @@ use std::path::Path;
 use std::{fmt, io};
 
 use rustix::fs::{FlockOperation, Mode, OFlags};
+use warplight_core::Identity;
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::clock;
@@ -39,6 +40,14 @@ impl fmt::Display for Damage {
             Self::Corrupt { at } => write!(f, "corrupt at byte {at}"),
         }
     }
+}
+
+/// What this kernel knows of a log's lock.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lock {
+    Held,
+    Free,
+    Unsupported,
 }
 
 /// A chunk, as far as it was committed when the log was opened.
@@ -97,17 +106,29 @@ impl LogReader {
         self.damage
     }
 
-    /// Whether the log is mapped and no process on this kernel still maps it.
-    pub fn is_abandoned(&self) -> bool {
-        self.preamble.mapped == 1
-            && rustix::fs::flock(&self.file, FlockOperation::NonBlockingLockExclusive).is_ok()
+    /// A writer holds a lock on its log for as long as it has the log open or mapped.
+    pub fn lock(&self) -> Lock {
+        match rustix::fs::flock(&self.file, FlockOperation::NonBlockingLockExclusive) {
+            Ok(()) => {
+                let _ = rustix::fs::flock(&self.file, FlockOperation::Unlock);
+                Lock::Free
+            }
+            Err(rustix::io::Errno::WOULDBLOCK) => Lock::Held,
+            Err(_) => Lock::Unsupported,
+        }
     }
 
-    /// Whether no process on this kernel holds the log's lock. Unlike [`LogReader::is_abandoned`], this
-    /// leaves it free.
-    pub fn is_unlocked(&self) -> bool {
-        let flock = |operation| rustix::fs::flock(&self.file, operation).is_ok();
-        flock(FlockOperation::NonBlockingLockExclusive) && flock(FlockOperation::Unlock)
+    pub fn identity(&self) -> &Identity {
+        &self.preamble.identity
+    }
+
+    pub fn is_mapped(&self) -> bool {
+        self.preamble.mapped == 1
+    }
+
+    /// A status word that holds a time, unless it is unset.
+    pub fn time(&self, status: Status) -> Option<i64> {
+        Some(self.status(status).cast_signed()).filter(|&time| time != 0)
     }
 
     /// Whether the chunk was there when the header was read. Those before it in its stream are then complete.
@@ -124,12 +145,6 @@ impl LogReader {
         let file =
             rustix::fs::open(path, OFlags::WRONLY | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())?;
         File::from(file).write_all_at(clock::realtime().as_bytes(), Status::SeenAt.word() as u64 * 8)
-    }
-
-    /// Whether a writer is seen to hold its lock. One that has closed an unmapped log does not.
-    pub fn is_locked(&self) -> bool {
-        rustix::fs::flock(&self.file, FlockOperation::NonBlockingLockExclusive)
-            == Err(rustix::io::Errno::WOULDBLOCK)
     }
 
     /// Finds the chunks, in the order of the file, looking past any damage for more.

@@ -238,27 +238,6 @@ impl Place {
     }
 }
 
-/// The causes that a process can find for itself, by their ids in the catalogue.
-pub mod cause {
-    pub const CUPTI_NOT_FOUND: &str = "cupti-library-not-found";
-    pub const CUPTI_TOO_OLD: &str = "tool-older-than-driver";
-    pub const CUPTI_TOO_NEW: &str = "tool-driver-incompatible";
-    pub const GPU_TOO_OLD: &str = "gpu-unsupported-by-tool";
-    pub const SUBSCRIBER_CONFLICT: &str = "cupti-subscriber-conflict";
-    pub const CUPTI_ERROR: &str = "cupti-error";
-    pub const CUPTI_UNTESTED: &str = "cupti-untested";
-    pub const NO_PERMISSION: &str = "tegra-permissions";
-    pub const SLOW_CUINIT: &str = "slow-cuinit";
-    pub const FORKED_AFTER_CUDA: &str = "fork-after-cuinit";
-    pub const FLUSH_HUNG: &str = "flush-hung";
-    pub const FLUSH_UNSAFE: &str = "cupti-flush-unsafe";
-    pub const IN_CALL_AT_EXIT: &str = "thread-in-call-at-exit";
-    pub const SANDBOX: &str = "sandbox-blocks-ioctls";
-    pub const PANIC: &str = "recorder-fault";
-    pub const NAMES_GROW: &str = "nvtx-names-grow";
-    pub const NVTX_LIMIT: &str = "nvtx-limit";
-}
-
 /// Whether correlation id `a` was issued no later than `b`. Ids wrap at 32 bits.
 pub fn issued_by(a: u32, b: u32) -> bool {
     b.wrapping_sub(a) < 1 << 31

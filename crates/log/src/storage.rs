@@ -1,15 +1,13 @@
-//! How a log may use the disks: whether it is mapped, and what it must leave free.
+//! The room on a disk that logs must leave free for the program.
 #![forbid(unsafe_code)]
 
-use std::env;
 use std::fs::File;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use rustix::fs::StatVfs;
 use rustix::io::Errno;
-
-use crate::variable::{LOCAL, LOG, RESERVE, WINDOW_LIMIT};
+use warplight_core::config::Storage;
 
 /// The most that a launcher reserves, and what is reserved with no launcher.
 const LARGEST_RESERVE: u64 = 4 << 30;
@@ -22,58 +20,32 @@ const WRITERS: u64 = 256;
 const SMALL_LOG_SHARE: u64 = 64;
 const MOST_BETWEEN_LOOKS: u64 = 16 << 20;
 
-#[derive(Clone, Debug)]
-pub struct Storage {
-    /// If false, the log is unmapped on any file system.
-    pub may_map: bool,
-    /// The bytes that all logs together leave free.
-    pub reserve: Option<u64>,
-    /// The launcher's choice of a folder for [tails](crate::tail).
-    pub local: Option<PathBuf>,
-    /// The size at which a live log stops taking an unsaved window's events.
-    pub window_limit: u64,
+/// The reserve of a job that begins now: the user's figure, or half of what is free. Every process is
+/// told this one figure, since each taking half of what it finds would leave nothing. For jobs that
+/// follow each other, it is never less than the disk's own.
+pub fn reserve_in(folder: &Path) -> Option<u64> {
+    if let Some(given) = Storage::from_environment().reserve {
+        return Some(given);
+    }
+    let least = default_reserve(&rustix::fs::statvfs(folder).ok()?);
+    Some((free_in(folder)? / 2).clamp(least, LARGEST_RESERVE))
 }
 
-impl Storage {
-    pub const DEFAULT: Self = Self { may_map: true, reserve: None, local: None, window_limit: 1_000_000_000 };
-
-    pub fn from_environment() -> Self {
-        let number = |name| env::var(name).ok().and_then(|text| text.parse().ok());
-        Self {
-            may_map: env::var_os(LOG).is_none_or(|mode| mode != "unmapped"),
-            reserve: number(RESERVE),
-            local: env::var_os(LOCAL).map(PathBuf::from),
-            window_limit: number(WINDOW_LIMIT).unwrap_or(Self::DEFAULT.window_limit),
+/// Whether a file can grow by this much and leave the reserve whole.
+pub fn has_room(storage: &Storage, file: &File, bytes: u64) -> bool {
+    match rustix::fs::fstatvfs(file) {
+        Ok(disk) if disk.f_blocks != 0 => {
+            let reserve = storage.reserve.unwrap_or_else(|| default_reserve(&disk));
+            free_bytes(&disk) >= reserve.saturating_add(bytes)
         }
+        _ => true,
     }
+}
 
-    /// The reserve of a job that begins now: the user's figure, or half of what is free. Every process is
-    /// told this one figure, since each taking half of what it finds would leave nothing. For jobs that
-    /// follow each other, it is never less than the disk's own.
-    pub fn reserve_in(folder: &Path) -> Option<u64> {
-        if let Some(given) = Self::from_environment().reserve {
-            return Some(given);
-        }
-        let least = default_reserve(&rustix::fs::statvfs(folder).ok()?);
-        Some((Self::free_in(folder)? / 2).clamp(least, LARGEST_RESERVE))
-    }
-
-    /// Whether a file can grow by this much and leave the reserve whole.
-    pub fn has_room(&self, file: &File, bytes: u64) -> bool {
-        match rustix::fs::fstatvfs(file) {
-            Ok(disk) if disk.f_blocks != 0 => {
-                let reserve = self.reserve.unwrap_or_else(|| default_reserve(&disk));
-                free_bytes(&disk) >= reserve.saturating_add(bytes)
-            }
-            _ => true,
-        }
-    }
-
-    /// `None` if the file system does not say.
-    pub fn free_in(folder: &Path) -> Option<u64> {
-        let disk = rustix::fs::statvfs(folder).ok()?;
-        (disk.f_blocks != 0).then(|| free_bytes(&disk))
-    }
+/// `None` if the file system does not say.
+pub fn free_in(folder: &Path) -> Option<u64> {
+    let disk = rustix::fs::statvfs(folder).ok()?;
+    (disk.f_blocks != 0).then(|| free_bytes(&disk))
 }
 
 pub(crate) fn free_bytes(disk: &StatVfs) -> u64 {

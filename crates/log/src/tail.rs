@@ -18,13 +18,14 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rustix::fs::{FlockOperation, Mode, OFlags, StatVfs};
+use warplight_core::Liveness;
 use zerocopy::IntoBytes;
 
 use crate::descriptor::Descriptor;
 use crate::format::{CHUNK_HEAD_WORDS, ChunkHead, MAX_CHUNK, Preamble, STATUS_OFFSET, Status};
-use crate::storage::{Storage, free_bytes};
+use crate::storage::{free_bytes, free_in};
 use crate::writer::{reserve_blocks, write_zeros};
-use crate::{Liveness, LogReader, Mapping, check_size_limit, suits_mappings};
+use crate::{Lock, LogReader, Mapping, check_size_limit, suits_mappings};
 
 /// They are fixed, because a later reader has other variables than the writer had.
 const ROOTS: [&str; 2] = ["/dev/shm", "/tmp"];
@@ -166,7 +167,7 @@ pub(crate) fn is_in_own_folder(path: &Path) -> bool {
 
 fn roots_by_choice() -> [&'static str; 2] {
     let [memory, disk] = ROOTS;
-    if Storage::free_in(Path::new(memory)).is_some_and(|free| free >= AMPLE) { ROOTS } else { [disk, memory] }
+    if free_in(Path::new(memory)).is_some_and(|free| free >= AMPLE) { ROOTS } else { [disk, memory] }
 }
 
 /// Tails leave a small file system three quarters of its size.
@@ -248,7 +249,7 @@ fn open_if_ended(place: &Path) -> Option<LogReader> {
     let mut tail = LogReader::open(place).ok()?;
     let identity = tail.preamble().identity;
     // A forked child holds its parent's lock, and an exec keeps its pid.
-    let has_ended = identity.liveness() == Liveness::Ended || tail.is_unlocked();
+    let has_ended = identity.liveness() == Liveness::Ended || tail.lock() == Lock::Free;
     (has_ended && tail.refresh().is_ok()).then_some(tail)
 }
 

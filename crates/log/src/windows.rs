@@ -10,7 +10,9 @@ use std::path::Path;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
-use crate::{Identity, Mapping, check_size_limit, clock, copies_on_write, tail};
+use warplight_core::Identity;
+
+use crate::{Mapping, check_size_limit, clock, copies_on_write, tail};
 
 pub const MAX_WINDOWS: u32 = 100_000;
 

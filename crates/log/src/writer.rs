@@ -13,8 +13,11 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use rustix::fs::{FallocateFlags, FlockOperation};
 use rustix::io::Errno;
 use rustix::process::Resource;
+use warplight_core::Identity;
+use warplight_core::config::Storage;
 use zerocopy::IntoBytes;
 
+pub use self::live::Cap;
 use crate::clock::{self, Ticker};
 use crate::descriptor::Descriptor;
 use crate::format::{
@@ -22,9 +25,7 @@ use crate::format::{
 };
 use crate::storage::Allowance;
 use crate::tail::Tail;
-use crate::{
-    FAILED_EXTENSION, Identity, Keep, LOG_EXTENSION, Mapping, Storage, Undisturbed, Windows, suits_mappings,
-};
+use crate::{FAILED_EXTENSION, LOG_EXTENSION, Mapping, Undisturbed, suits_mappings};
 
 /// Chunks shrink as streams multiply, so that all open chunks together stay near this size.
 const OPEN_CHUNK_BYTES: usize = 4 << 20;
@@ -39,7 +40,7 @@ pub struct Log {
     streams: AtomicU32,
     disk: Mutex<Disk>,
     /// Set in a live log.
-    reuse: Option<live::Reuse>,
+    cap: Option<Cap>,
 }
 
 struct Disk {
@@ -62,35 +63,18 @@ struct Unwritten {
 
 impl Log {
     /// Starts a log in `folder`.
-    pub fn create(folder: &Path, identity: Identity, ticker: Ticker, storage: &Storage) -> io::Result<Self> {
-        Self::create_any(folder, identity, ticker, storage, None)
-    }
-
-    /// Starts a live log. It holds no more than `keep`, but for a window that waits to be saved.
-    pub fn create_live(
+    pub fn create(
         folder: &Path,
         identity: Identity,
         ticker: Ticker,
         storage: &Storage,
-        keep: Keep,
-        windows: Option<Windows>,
-    ) -> io::Result<Self> {
-        let reuse = live::Reuse { keep, windows, window_limit: storage.window_limit };
-        Self::create_any(folder, identity, ticker, storage, Some(reuse))
-    }
-
-    fn create_any(
-        folder: &Path,
-        identity: Identity,
-        ticker: Ticker,
-        storage: &Storage,
-        reuse: Option<live::Reuse>,
+        cap: Option<Cap>,
     ) -> io::Result<Self> {
         let _ = fs::create_dir(folder);
         let named = |extension: &str| folder.join(identity.id()).with_extension(extension);
         let attempt = || {
             let (descriptor, path) = (Descriptor::create(named("new"))?, named(LOG_EXTENSION));
-            let log = Self::start(descriptor, &path, identity, ticker, storage, reuse)?;
+            let log = Self::start(descriptor, &path, identity, ticker, storage, cap)?;
             log.disk().descriptor.rename(&path)?;
             Ok(log)
         };
@@ -103,16 +87,17 @@ impl Log {
         identity: Identity,
         ticker: Ticker,
         storage: &Storage,
-        reuse: Option<live::Reuse>,
+        cap: Option<Cap>,
     ) -> io::Result<Self> {
         let page = rustix::param::page_size().max(BLOCK);
         let file = descriptor.file()?;
         check_size_limit(page as u64)?;
         // ext2 and ext3 pass for ext4 but cannot reserve, and some sandboxes cannot map.
-        let shared = (storage.may_map && suits_mappings(file)).then(|| reserve(file, 0, page).ok()).flatten();
+        let shared =
+            (!storage.never_map && suits_mappings(file)).then(|| reserve(file, 0, page).ok()).flatten();
         let mut preamble = Preamble {
             magic: format::MAGIC,
-            version: if reuse.is_some() { format::LIVE_VERSION } else { format::VERSION },
+            version: if cap.is_some() { format::LIVE_VERSION } else { format::VERSION },
             header_bytes: page as u32,
             mapped: shared.is_some().into(),
             cycle_counter: (ticker == Ticker::CycleCounter).into(),
@@ -145,9 +130,9 @@ impl Log {
                 unwritten: Vec::new(),
                 layout: Default::default(),
             }),
-            reuse,
+            cap,
         };
-        let kept = log.reuse.as_ref().and_then(|reuse| reuse.keep.time);
+        let kept = log.cap.as_ref().and_then(|cap| cap.keep.time);
         log.set(Status::KeepNanos, kept.unwrap_or_default().as_nanos() as u64);
         log.set(Status::Length, page as u64);
         log.flush();
@@ -182,18 +167,18 @@ impl Log {
     /// The next chunk of a stream, with room for a record of `words`. A stream's chunks start at a
     /// page and double, so a quiet thread costs little.
     pub(crate) fn new_chunk(&self, stream: u32, sequence: u32, words: usize) -> Option<Arc<Mapping>> {
-        if self.get(Status::StoppedAt) != 0 && !self.reuse.as_ref().is_some_and(|reuse| self.resumes(reuse)) {
+        if self.get(Status::StoppedAt) != 0 && !self.cap.as_ref().is_some_and(|cap| self.resumes(cap)) {
             return None;
         }
         let streams = self.streams.load(Relaxed) as usize;
-        let share = self.reuse.as_ref().map_or(usize::MAX, |reuse| reuse.share(streams));
+        let share = self.cap.as_ref().map_or(usize::MAX, |cap| cap.share(streams));
         let share = share.min(OPEN_CHUNK_BYTES / streams);
         let grown = (BLOCK << sequence.min(16)).min(share).min(MAX_CHUNK);
         let least = (CHUNK_HEAD_WORDS + words) * 8;
         let head = ChunkHead { bytes: grown.max(least).next_multiple_of(self.page), stream, sequence };
-        let chunk = match &self.reuse {
+        let chunk = match &self.cap {
             None => self.extend(head),
-            Some(reuse) => self.turn(reuse, head, least),
+            Some(cap) => self.turn(cap, head, least),
         };
         let chunk = chunk.inspect_err(|error| self.stop(error)).ok()?;
         chunk.populate();

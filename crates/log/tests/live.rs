@@ -8,10 +8,12 @@ use std::sync::Arc;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
+use warplight_core::Identity;
+use warplight_core::config::{Keep, Storage};
 use warplight_log::clock::{self, Ticker};
 use warplight_log::format::{BLOCK, Status};
 use warplight_log::records::Mark;
-use warplight_log::{Excerpt, Identity, Keep, Log, LogReader, Storage, Stream};
+use warplight_log::{Cap, Excerpt, Log, LogReader, Stream};
 
 const KEEP: Keep = Keep { bytes: 200_000, time: None };
 
@@ -19,13 +21,12 @@ const KEEP: Keep = Keep { bytes: 200_000, time: None };
 fn create(folder: &Path, mapped: bool) -> (Arc<Log>, PathBuf) {
     let identity = Identity::of_this_process();
     let log = Arc::new(
-        Log::create_live(
+        Log::create(
             folder,
             identity,
             Ticker::Monotonic,
-            &Storage { may_map: mapped, ..Storage::DEFAULT },
-            KEEP,
-            None,
+            &Storage { never_map: !mapped, ..Storage::default() },
+            Some(Cap { keep: KEEP, windows: None, window_limit: u64::MAX }),
         )
         .unwrap(),
     );

@@ -7,10 +7,12 @@ use std::sync::Arc;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
+use warplight_core::Identity;
+use warplight_core::config::Storage;
 use warplight_log::clock::Ticker;
 use warplight_log::format::{BLOCK, MAX_TEXT, Status};
 use warplight_log::records::Mark;
-use warplight_log::{Identity, Log, LogReader, Storage, Stream};
+use warplight_log::{Log, LogReader, Stream};
 
 type Event = (u32, u64, Vec<u8>);
 const STREAMS: u32 = 3;
@@ -18,8 +20,14 @@ const STREAMS: u32 = 3;
 fn write(folder: &Path, events: &[(u32, Vec<u8>)], mapped: bool) -> std::path::PathBuf {
     let identity = Identity::of_this_process();
     let log = Arc::new(
-        Log::create(folder, identity, Ticker::Monotonic, &Storage { may_map: mapped, ..Storage::DEFAULT })
-            .unwrap(),
+        Log::create(
+            folder,
+            identity,
+            Ticker::Monotonic,
+            &Storage { never_map: !mapped, ..Storage::default() },
+            None,
+        )
+        .unwrap(),
     );
     let mut streams: Vec<Stream> = (0..STREAMS).map(|_| Stream::new(log.clone())).collect();
     for (index, (stream, text)) in events.iter().enumerate() {
@@ -114,7 +122,7 @@ fn repeated_records_take_one_word_and_read_back_exactly() {
     let folder = tempfile::tempdir().unwrap();
     let identity = Identity::of_this_process();
     let mut stream = Stream::new(Arc::new(
-        Log::create(folder.path(), identity, Ticker::Monotonic, &Storage::DEFAULT).unwrap(),
+        Log::create(folder.path(), identity, Ticker::Monotonic, &Storage::default(), None).unwrap(),
     ));
     let names = ["", "a", "b", "eight ch", "a longer name, 1", "a longer name, 2", "a longer name, 21"];
     // Now and then too long a pause for a repeat to span.

@@ -3,6 +3,8 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use warplight_core::CauseId;
+
 pub type Result<T> = std::result::Result<T, Error>;
 
 #[derive(Debug, thiserror::Error)]
@@ -42,5 +44,15 @@ impl Error {
 
     pub fn damaged(path: &Path, detail: impl ToString) -> Self {
         Self::Damaged { path: path.to_owned(), detail: detail.to_string() }
+    }
+}
+
+/// The cause of a failed write.
+pub fn cause_of_write(error: &io::Error) -> CauseId {
+    match error.kind() {
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => CauseId::DiskFull,
+        io::ErrorKind::FileTooLarge => CauseId::FileSizeLimit,
+        _ if error.raw_os_error() == Some(warplight_log::format::WINDOW_TOO_LARGE) => CauseId::WindowTooLarge,
+        _ => CauseId::ReportUnwritable,
     }
 }

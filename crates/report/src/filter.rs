@@ -3,12 +3,14 @@
 use std::any::Any;
 use std::collections::HashMap;
 
+use warplight_core::names;
+use warplight_core::patterns::RangePattern;
+
 use crate::ownership::{Autograd, holds};
 use crate::tables::{
     Allocation, ApiCall, Graph, Kernel, Mark, Memcpy, Memset, Overhead, Range, Synchronization,
 };
 use crate::{Batch, Process, Report, Result, Row, Scan, Texts};
-use warplight_core::names;
 
 /// A row must pass every part. An empty list passes everything.
 #[derive(Clone, Debug, Default)]
@@ -269,13 +271,9 @@ fn around(stretches: &[(u32, i64, i64)], thread: u32, time: i64) -> Option<(i64,
     (owner == thread).then_some((start, end))
 }
 
-/// A name may hold colons itself, so both readings of `wanted` count. So does the folded name.
+/// The folded name counts too.
 fn is_named(wanted: &str, texts: &Texts, range: &Range) -> bool {
-    let (name, domain) = (&texts[range.name], &texts[range.domain]);
-    let in_domain = wanted.strip_prefix(domain).and_then(|rest| rest.strip_prefix(':'));
-    let matches = |wanted: &str| {
-        let by_prefix = wanted.strip_suffix('*').is_some_and(|prefix| name.starts_with(prefix));
-        by_prefix || name == wanted || name.len() > wanted.len() && names::folded(name) == wanted
-    };
-    matches(wanted) || in_domain.is_some_and(matches)
+    let (name, domain) = (&texts[range.name], texts[range.domain].as_bytes());
+    let pattern = RangePattern(wanted);
+    pattern.matches(domain, name.as_bytes()) || pattern.matches(domain, names::folded(name).as_bytes())
 }

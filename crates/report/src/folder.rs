@@ -9,9 +9,8 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use warplight_log::{COMPLETE_MARK, LOG_EXTENSION, RAW_FOLDER};
+use warplight_log::{COMPLETE_MARK, RAW_FOLDER};
 
-use crate::job::{self, RANKS, Roll};
 use crate::tables::TABLES;
 use crate::{Error, FORMAT_VERSION, Process, Result, Run};
 
@@ -20,6 +19,7 @@ pub const EXTENSION: &str = "warplight";
 pub const MARKER: &str = "WARPLIGHT";
 pub const PROCESSES: &str = "processes";
 pub const RUNS: &str = "runs";
+pub const RANKS: &str = "ranks";
 /// Begins the name of the empty file by which a `torchrun` agent knows the reports of its attempts.
 pub const AGENT_PREFIX: &str = "agent-";
 const PENDING_EXTENSION: &str = "pending";
@@ -120,25 +120,16 @@ pub fn awaits_window(report: &Path) -> bool {
     files(&report.join(RAW_FOLDER)).is_ok_and(|files| files.iter().any(is_mark))
 }
 
-/// Marks the report as complete, unless a log waits in it or has yet to come.
-/// A process that starts a log removes the mark.
-pub fn mark_if_complete(report: &Path) {
-    let is_done = || -> Result<bool> {
-        let roll = Roll::of(report)?;
-        let seats = roll.iter().flat_map(|roll| roll.seated.iter().map(|rank| job::seat(&roll.seats, rank)));
-        for home in seats.chain([report.to_owned()]) {
-            let is_log = |path: &PathBuf| path.extension().is_some_and(|it| it == LOG_EXTENSION);
-            if files(&home.join(RAW_FOLDER))?.iter().any(is_log) {
-                return Ok(false);
-            }
-        }
-        Ok(!awaits_window(report))
-    };
-    let mark = report.join(COMPLETE_MARK);
-    // The second look catches a log that was started before the mark was there to remove.
-    if matches!(is_done(), Ok(true)) && File::create_new(&mark).is_ok() && !matches!(is_done(), Ok(true)) {
-        let _ = fs::remove_file(mark);
-    }
+/// The report that a name stands for, if there is one.
+pub fn find(name: &Path) -> Option<PathBuf> {
+    [name.to_owned(), named(name)].into_iter().find(|folder| is_report(folder))
+}
+
+/// The reports directly in a folder.
+pub fn reports_in(folder: &Path) -> Vec<PathBuf> {
+    let mut entries = files(folder).unwrap_or_default();
+    entries.retain(|path| path.is_dir() && is_report(path));
+    entries
 }
 
 /// Whether a process may yet start a log that cannot remove the mark: one of another user, or in a container.

@@ -3,10 +3,12 @@
 use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
+use warplight_core::CauseId;
+
 use crate::parquet::count_rows;
-use crate::recovery::known_by_name;
 use crate::tables::TABLES;
-use crate::{Problem, Process, Result, cause, folder};
+use crate::unconverted::known_by_name;
+use crate::{Problem, Process, Result, folder};
 
 pub struct Inventory(Vec<Part>);
 
@@ -43,7 +45,7 @@ impl Inventory {
                 let detail = format!(
                     "processes/{id}.json is missing; its rows are read, but its rank, devices and losses are unknown"
                 );
-                known_by_name(Path::new(id), Problem::new(cause::REPORT_DAMAGED, detail))
+                known_by_name(Path::new(id), Problem::new(CauseId::ReportDamaged, detail))
             });
             let stored = process.tables.entry(part.table.to_owned()).or_default();
             stored.rows += rows;

@@ -13,11 +13,11 @@
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use warplight_log::ranks::RankSet;
+use warplight_core::RankSet;
 
-use crate::{Result, folder};
+use crate::Result;
+use crate::folder::{self, RANKS};
 
-pub const RANKS: &str = "ranks";
 /// In a seat: an empty file for each log that was converted, so that its launcher finds its own
 /// processes among the job's, whoever converted them.
 pub const RECEIPTS: &str = "converted";

@@ -16,6 +16,8 @@ mod import;
 mod inventory;
 pub mod job;
 pub mod labels;
+pub mod logs;
+pub mod losses;
 pub mod ownership;
 mod parquet;
 mod process;
@@ -23,43 +25,23 @@ mod recovery;
 mod report;
 mod survey;
 pub mod tables;
+mod threads;
+mod unconverted;
 
 pub use batch::{Batch, Text, Texts};
 pub use column::{Column, Row};
 pub use convert::present;
-pub use error::{Error, Result};
+pub use error::{Error, Result, cause_of_write};
 pub use filter::Filter;
 pub use import::PassedOver;
+pub use logs::KnownExits;
 pub use process::{
     Busy, Clocks, Cuda, Device, EndedBy, Ending, Exit, Losses, Named, Problem, Process, Run, Stored, Window,
 };
-pub use recovery::{Knowledge, Progress};
+pub use recovery::{mark_if_complete, recover};
 pub use report::{Report, Scan};
 pub use survey::{Alignment, Basis, HostClock, Survey};
-pub use warplight_log::ranks::RankSet;
 
 /// The version of the report format that this release writes, and the newest that it reads. Added
 /// tables, columns and keys do not change it.
 pub const FORMAT_VERSION: u32 = 1;
-
-/// The causes that reading a report can find, by their ids in the catalogue.
-pub mod cause {
-    pub const DISK_FULL: &str = "disk-full";
-    pub const FILE_SIZE_LIMIT: &str = "file-size-limit";
-    pub const UNWRITABLE: &str = "report-unwritable";
-    pub const LOG_DAMAGED: &str = "log-damaged";
-    pub const REPORT_DAMAGED: &str = "report-damaged";
-    pub const WINDOW_TOO_LARGE: &str = "window-too-large";
-    pub const RANK_MISSING: &str = "rank-missing";
-
-    /// The cause of a failed write.
-    pub fn of_write(error: &std::io::Error) -> &'static str {
-        use std::io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
-        match error.kind() {
-            StorageFull | QuotaExceeded => DISK_FULL,
-            FileTooLarge => FILE_SIZE_LIMIT,
-            _ if error.raw_os_error() == Some(warplight_log::format::WINDOW_TOO_LARGE) => WINDOW_TOO_LARGE,
-            _ => UNWRITABLE,
-        }
-    }
-}

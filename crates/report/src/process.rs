@@ -3,8 +3,12 @@
 //! Readers ignore keys that they do not know and default those that are missing, so keys can be added.
 
 use std::collections::BTreeMap;
+use std::fmt;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 
 use serde::{Deserialize, Serialize};
+use warplight_core::{CauseId, RankSet};
 
 use crate::Row;
 use crate::export_notes::ExportFilter;
@@ -81,6 +85,26 @@ pub enum Exit {
     Signal(i32),
 }
 
+impl From<ExitStatus> for Exit {
+    fn from(status: ExitStatus) -> Self {
+        status.code().map_or_else(|| Self::Signal(status.signal().unwrap_or(0)), Self::Code)
+    }
+}
+
+/// What follows the program's name in a sentence.
+impl fmt::Display for Exit {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const SIGNALS: &str = "HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM";
+        match *self {
+            Self::Code(code) => write!(out, "exited with {code}"),
+            Self::Signal(number) => match SIGNALS.split(' ').zip(1..).find(|(_, known)| *known == number) {
+                Some((name, _)) => write!(out, "was killed by SIG{name}"),
+                None => write!(out, "was killed by signal {number}"),
+            },
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Clocks {
@@ -147,56 +171,52 @@ impl Window {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Losses {
-    pub log_dropped: u64,
-    pub cupti_dropped: u64,
-    pub zero_time: u64,
-    pub inverted_time: u64,
-    pub impossible_time: u64,
-    pub unread_buffers: u64,
-    pub abandoned_calls: u64,
-    pub unmatched_ends: u64,
-    pub cut_names: u64,
-    pub not_imported: u64,
+macro_rules! losses {
+    ($($field:ident: $what:literal,)*) => {
+        /// Counts of what a process's tables lack.
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+        #[serde(default)]
+        pub struct Losses {
+            $(#[doc = $what] pub $field: u64,)*
+        }
+
+        impl Losses {
+            /// Each count, with what it counts in words.
+            pub fn described(&self) -> Vec<(u64, &'static str)> {
+                vec![$((self.$field, $what)),*]
+            }
+
+            pub fn add(&mut self, more: &Self) {
+                $(self.$field = self.$field.saturating_add(more.$field);)*
+            }
+        }
+    };
 }
 
-impl Losses {
-    /// Each count, with what it counts in words.
-    pub fn described(&self) -> [(u64, &'static str); 10] {
-        [
-            (self.log_dropped, "records dropped for lack of room in the log"),
-            (self.cupti_dropped, "records dropped by CUPTI"),
-            (
-                self.zero_time,
-                "GPU records with no times (unfinished at exit, or CUPTI ran out of GPU memory)",
-            ),
-            (self.inverted_time, "records that ended before they started"),
-            (self.impossible_time, "records left out for their impossible times"),
-            (self.unread_buffers, "CUPTI buffers that ended in an unreadable record"),
-            (
-                self.abandoned_calls,
-                "abandoned calls into warplight (made from a signal handler, or a fault of ours)",
-            ),
-            (self.unmatched_ends, "NVTX pops or ends with no push or start"),
-            (self.cut_names, "names cut to 64 KiB"),
-            (self.not_imported, "events left out of the import (of an unknown kind, or without times)"),
-        ]
-    }
+losses! {
+    log_dropped: "records dropped for lack of room in the log",
+    cupti_dropped: "records dropped by CUPTI",
+    zero_time: "GPU records with no times (unfinished at exit, or CUPTI ran out of GPU memory)",
+    inverted_time: "records that ended before they started",
+    impossible_time: "records left out for their impossible times",
+    unread_buffers: "CUPTI buffers that ended in an unreadable record",
+    abandoned_calls: "abandoned calls into warplight (made from a signal handler, or a fault of ours)",
+    unmatched_ends: "NVTX pops or ends with no push or start",
+    cut_names: "names cut to 64 KiB",
+    not_imported: "events left out of the import (of an unknown kind, or without times)",
 }
 
-/// Something that went wrong. The id is that of a cause in the catalogue.
+/// Something that went wrong.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Problem {
-    pub id: String,
+    pub id: CauseId,
     pub detail: String,
 }
 
 impl Problem {
-    pub fn new(id: &str, detail: impl ToString) -> Self {
-        Self { id: id.to_owned(), detail: detail.to_string() }
+    pub fn new(id: CauseId, detail: impl ToString) -> Self {
+        Self { id, detail: detail.to_string() }
     }
 }
 
@@ -269,6 +289,16 @@ pub enum EndedBy {
 }
 
 impl Run {
+    /// Whether `--ranks` leaves this launcher's rank out.
+    pub fn is_left_out(&self) -> bool {
+        let chosen = self.chosen_ranks.as_ref().and_then(|list| list.parse::<RankSet>().ok());
+        self.rank.zip(chosen).is_some_and(|(rank, chosen)| !chosen.contains(rank))
+    }
+
+    pub fn traces(&self, lane: &str) -> bool {
+        self.traced.iter().any(|traced| traced == lane)
+    }
+
     pub(crate) fn shift(&mut self, by_ns: i64) {
         shift([&mut self.began_ns, &mut self.ended_ns].into_iter(), &mut self.windows, by_ns);
     }

@@ -8,6 +8,8 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 
+use warplight_core::progress::Progress;
+
 use crate::batch::{AnyBatch, Batcher};
 use crate::convert::Snapshot;
 use crate::filter::Sieve;
@@ -16,12 +18,12 @@ use crate::import::{self, PassedOver, Scratch};
 use crate::inventory::Inventory;
 use crate::job::{self, RECEIPTS, Roll};
 use crate::parquet::read_part;
-use crate::recovery::{Unconverted, join, recover};
+use crate::recovery::{Failures, recover};
 use crate::survey::Source;
-use crate::tables::{GpuWork, Graph, Kernel, Memcpy, Memset};
-use crate::{
-    Alignment, Batch, Error, Filter, HostClock, Knowledge, Process, Progress, Result, Row, Run, Survey,
-};
+use crate::tables::{GpuWork, Graph, Kernel, Mark, Memcpy, Memset, Range};
+use crate::threads::join;
+use crate::unconverted::{self, Unconverted};
+use crate::{Alignment, Batch, Error, Filter, HostClock, KnownExits, Process, Result, Row, Run, Survey};
 
 pub struct Report {
     folder: PathBuf,
@@ -45,6 +47,19 @@ pub struct Report {
     /// By process id, if its job ran on several hosts.
     pub(crate) clocks: HashMap<String, Arc<HostClock>>,
     pub(crate) survey: Survey,
+}
+
+/// What is known about the logs of an input that is being opened.
+struct Reading<'a> {
+    known: &'a KnownExits,
+    failures: Failures,
+    progress: Progress<'a>,
+}
+
+impl Reading<'_> {
+    fn unconverted(&self, folder: &Path) -> Result<Vec<Unconverted>> {
+        unconverted::read(folder, self.known, &self.failures, self.progress)
+    }
 }
 
 /// What a scan needs. Both parts only save work: a scan may give more than they ask for.
@@ -71,29 +86,45 @@ impl<'a> Scan<'a> {
 }
 
 impl Report {
-    /// Opens a report by its folder or by the name that made it, and converts the logs that ended
-    /// processes have left. Another profiler's trace, or a folder of traces and reports, opens as one.
-    /// A rank's [seat](job) opens as that rank's share of the report around it.
-    pub fn open(name: &Path, knowledge: &Knowledge, progress: Progress<'_>) -> Result<Self> {
+    /// Opens a report by its folder or by the name that made it. It writes nothing there: logs are read in place.
+    /// Another profiler's trace, or a folder of traces and reports, opens as one report. A rank's [folder](job)
+    /// opens as that rank's share of the report around it.
+    pub fn open(name: &Path, progress: Progress<'_>) -> Result<Self> {
+        Self::open_with(name, &Reading { known: &KnownExits::default(), failures: Failures::new(), progress })
+    }
+
+    /// As [`Report::open`], after converting the logs that ended processes have left.
+    pub fn recover_and_open(name: &Path, known: &KnownExits, progress: Progress<'_>) -> Result<Self> {
+        let failures = recover(name, known, progress)?;
+        Self::open_with(name, &Reading { known, failures, progress })
+    }
+
+    fn open_with(name: &Path, reading: &Reading<'_>) -> Result<Self> {
         if let Some(report) = job::report_around(name) {
-            return Self::open_seat(report, name, knowledge, progress);
+            return Self::open_seat(report, name, reading);
         }
-        let own = [name.to_owned(), folder::named(name)].into_iter().find(|folder| folder::is_report(folder));
-        let mut report = match own {
-            Some(folder) => Self::open_own(folder, knowledge, progress),
-            None => Self::open_other(name, knowledge, progress),
-        }?;
+        let mut report = match folder::find(name) {
+            Some(folder) => Self::open_own(folder, reading)?,
+            None => Self::open_other(name, reading)?,
+        };
         Self::combine(std::slice::from_mut(&mut report), Alignment::Collectives);
         Ok(report)
     }
 
-    fn open_own(folder: PathBuf, knowledge: &Knowledge, progress: Progress<'_>) -> Result<Self> {
+    pub fn has_gpu_work(&self) -> bool {
+        self.rows::<Kernel>() + self.rows::<Memcpy>() + self.rows::<Memset>() + self.rows::<Graph>() > 0
+    }
+
+    pub fn has_nvtx(&self) -> bool {
+        self.rows::<Range>() + self.rows::<Mark>() > 0
+    }
+
+    fn open_own(folder: PathBuf, reading: &Reading<'_>) -> Result<Self> {
         let roll = Roll::of(&folder)?;
-        let seats = roll.iter().flat_map(|roll| roll.seated.iter().map(|rank| job::seat(&roll.seats, rank)));
-        let homes: Vec<PathBuf> = seats.chain([folder.clone()]).collect();
+
         // A part that is listed first has a log or a JSON file afterwards, whoever is converting it.
         let inventory = Inventory::take(&folder)?;
-        let unconverted = recover(&folder, &homes, knowledge, progress)?;
+        let unconverted = reading.unconverted(&folder)?;
         let mut processes = folder::processes(&folder)?;
         let known = processes.iter().chain(unconverted.iter().map(|(process, _)| process));
         let orphans = inventory.without_json(&known.map(|process| &*process.id).collect())?;
@@ -103,8 +134,8 @@ impl Report {
         Ok(Self { sources, ..Self::of_own(folder, processes, unconverted, runs)? })
     }
 
-    fn open_seat(report: &Path, seat: &Path, knowledge: &Knowledge, progress: Progress<'_>) -> Result<Self> {
-        let unconverted = recover(report, &[seat.to_owned()], knowledge, progress)?;
+    fn open_seat(report: &Path, seat: &Path, reading: &Reading<'_>) -> Result<Self> {
+        let unconverted = reading.unconverted(seat)?;
         let process = |receipt: &PathBuf| {
             let id = receipt.file_name().unwrap_or_default().to_string_lossy();
             folder::read_json(&folder::json(&report.join(PROCESSES), &id))
@@ -175,15 +206,15 @@ impl Report {
         self.origin_ns = beginning.unwrap_or(self.origin_ns);
     }
 
-    fn open_other(name: &Path, knowledge: &Knowledge, progress: Progress<'_>) -> Result<Self> {
+    fn open_other(name: &Path, reading: &Reading<'_>) -> Result<Self> {
         let import::Imported { mut processes, scratch, reports, passed_over } =
-            import::import(name, progress)?;
+            import::import(name, reading.progress)?;
         let mut homes: HashMap<String, PathBuf> =
             processes.iter().map(|process| (process.id.clone(), scratch.path().to_owned())).collect();
         let (mut runs, mut logs, mut sources) = (Vec::<Run>::new(), HashMap::new(), Vec::new());
         let mut stored_ids = HashMap::new();
         for (number, folder) in reports.into_iter().enumerate() {
-            let mut report = Self::open_own(folder, knowledge, progress)?;
+            let mut report = Self::open_own(folder, reading)?;
             for mut process in report.processes {
                 let log = report.logs.remove(&process.id);
                 if homes.contains_key(&process.id) {

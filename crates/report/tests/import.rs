@@ -4,13 +4,13 @@ use std::path::Path;
 
 use warplight_report::labels::{Api, Direction, Launch, Memory, Style};
 use warplight_report::tables::{Allocation, ApiCall, Graph, Kernel, Mark, Memcpy, Range, Synchronization};
-use warplight_report::{Knowledge, Named, Report, Row, Scan, Texts};
+use warplight_report::{Named, Report, Row, Scan, Texts};
 
 fn open(write: impl FnOnce(&Path)) -> Report {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("trace");
     write(&path);
-    Report::open(&path, &Knowledge::default(), &|_, _| {}).unwrap()
+    Report::open(&path, &|_, _| {}).unwrap()
 }
 
 fn pytorch(json: &str) -> Report {

@@ -2,8 +2,9 @@
 
 use std::fmt::{self, Display, Formatter};
 
+use warplight_core::text::{self, duration, percent, shortened, wrapped};
+
 use super::model::{Activity, Analysis, Cause, CpuRun, Gpu, Scope};
-use crate::text::{self, duration, percent, shortened, wrapped};
 
 /// With more GPUs, the columns are their mean and the two extremes.
 const MAX_COLUMNS: usize = 4;

@@ -1,12 +1,12 @@
 //! Signs that a trace's GPU records cannot all be believed.
 
 use warplight_core::names::is_launch;
+use warplight_core::text::{counted, duration, with_commas};
 use warplight_report::tables::{ApiCall, MAX_STREAM_OVERLAP_NS};
 
 use super::scene::Scene;
 use super::work::{Kind, Op};
 use crate::projection::{Launches, Numbering};
-use crate::text::{counted, duration, with_commas};
 
 /// A GPU's clock may be this far from the CPU's in a sound trace.
 const SKEW_NS: i64 = 100_000;

@@ -28,6 +28,7 @@ mod work;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use warplight_core::text;
 use warplight_report::tables::{ApiCall, Range, Selection};
 use warplight_report::{Report, Result};
 
@@ -40,7 +41,6 @@ use self::scene::Scene;
 pub use self::steps::Choice;
 use self::steps::Steps;
 use self::tally::Tallies;
-use crate::text;
 
 /// How many events an analysis would read. It holds about 50 bytes for each.
 pub fn events(report: &Report) -> u64 {

@@ -4,8 +4,7 @@ use std::rc::Rc;
 
 use foldhash::HashMap;
 use warplight_core::names::{folded, without_addresses};
-
-use crate::text;
+use warplight_core::text;
 
 /// Names past this many share one number.
 const MAX_NAMES: usize = 200_000;

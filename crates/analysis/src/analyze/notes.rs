@@ -1,11 +1,11 @@
 //! What a reader must know of the inputs as a whole, beside what a single GPU lacks.
 
+use warplight_core::text::{counted, duration};
 use warplight_report::tables::{ApiCall, Graph, Kernel, Memcpy, Memset};
 use warplight_report::{Losses, Report};
 
 use super::filters;
 use super::model::Analysis;
-use crate::text::{counted, duration};
 
 pub fn of_inputs(reports: &[Report], analysis: &Analysis) -> Vec<String> {
     [no_work, unused_time, lost_work, impossible_times, missing_ranks, off_the_roofline]

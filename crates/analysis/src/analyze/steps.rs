@@ -1,5 +1,7 @@
 //! Finding the program's loop from its ranges, and telling warm-up from the steady state.
 
+use warplight_core::patterns::RangePattern;
+
 use super::cpu::{Cpu, Span, Thread};
 use super::names::{Names, counters, is_instance_of, sounds_like_a_layer, sounds_like_a_step};
 use super::stretches::Stretches;
@@ -215,7 +217,7 @@ impl Steps {
 
 /// The instances of a range that the user means: all of `step N`, or the one that was `step 7`.
 fn chosen<'a>(thread: &Thread, spans: &'a [Span], name: &str, wanted: &str) -> Option<&'a [Span]> {
-    if name == wanted || wanted.strip_suffix('*').is_some_and(|prefix| name.starts_with(prefix)) {
+    if RangePattern(wanted).matches_whole(name) {
         return Some(spans);
     } else if !is_instance_of(wanted, name) {
         return None;

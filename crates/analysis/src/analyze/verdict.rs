@@ -1,11 +1,12 @@
 //! The sentences that the terminal and the page share.
 
+use warplight_core::text::{counted, duration, percent};
+
 use super::findings::{COMPUTE_BOUND, MIGRATIONS, STRAGGLER};
 use super::model::{Activity, Analysis, Cause, Finding, Gpu, KernelRow, Scope};
 use super::names::quoted_kernel;
 use super::study::MIN_WINDOW_NS;
 use super::{listed, quoted};
-use crate::text::{counted, duration, percent};
 
 /// From this share on, one late rank is the story, unless another finding is twice as large.
 const STRAGGLING: f64 = 0.15;

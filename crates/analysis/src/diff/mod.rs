@@ -4,11 +4,11 @@ mod show;
 
 use std::collections::BTreeMap;
 
+use warplight_core::text::duration;
 use warplight_report::{Report, Result};
 
 use crate::analyze::model::{Activity, Cause, Estimate, Gpu, StepTimes, Tally};
 use crate::analyze::{Analysis, Choice, analyze, quoted, sounds_like_a_step};
-use crate::text::duration;
 
 /// A change must be this many standard errors,
 const ERRORS: f64 = 3.0;

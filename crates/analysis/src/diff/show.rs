@@ -2,11 +2,11 @@
 
 use serde_json::{Map, Value, json};
 use unicode_width::UnicodeWidthStr;
+use warplight_core::text::{counted, duration, padded, with_commas, wrapped};
 
 use super::{Change, Diff, Verdict};
 use crate::analyze::model::Activity;
 use crate::analyze::{quoted, telling};
-use crate::text::{counted, duration, padded, with_commas, wrapped};
 
 /// A change of less than this share of the GPU time is not listed, unless all are asked for.
 const MIN_SHARE: f64 = 0.001;

@@ -13,7 +13,8 @@ use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
 use foldhash::HashSet;
-use warplight_report::{Batch, Process, Progress, Report, Row, Scan, Texts};
+use warplight_core::progress::Progress;
+use warplight_report::{Batch, Process, Report, Row, Scan, Texts};
 
 pub use self::window::{count_events, first_window};
 

@@ -4,12 +4,12 @@ use std::io::{self, Write};
 
 use foldhash::HashMap;
 use serde_json::{Value as Json, json};
+use warplight_core::text::{self, for_terminal, shortened};
 use warplight_counters::Request;
 
 use super::readings::{Reading, plain, scaled};
 use super::summary::{self, Group};
 use super::{Launch, Launches};
-use crate::text::{self, for_terminal, shortened};
 
 /// Scripts cut these by position.
 const IDENTITY: &str =

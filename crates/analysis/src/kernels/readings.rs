@@ -2,13 +2,13 @@
 
 use std::cell::LazyCell;
 
+use warplight_core::text::{duration, with_commas};
 use warplight_counters::sets::{self, COMPUTED, DERIVED, SECTIONS, Section};
 use warplight_counters::{Request, outcome};
 use warplight_report::tables::roofline;
 
 use super::Launch;
 use crate::occupancy::Limiter;
-use crate::text::{duration, with_commas};
 
 /// Scripts look for metrics that they named under this heading.
 const NAMED: &str = "Command line profiler metrics";

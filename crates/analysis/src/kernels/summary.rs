@@ -3,11 +3,11 @@
 use std::io::{self, Write};
 
 use foldhash::HashMap;
+use warplight_core::text::{counted, duration, for_terminal, shortened, with_commas};
 use warplight_counters::{outcome, sets};
 
 use super::Launch;
 use super::readings::{amount, plain};
-use crate::text::{counted, duration, for_terminal, shortened, with_commas};
 
 /// The launches of one kernel with one shape, on one model of GPU.
 pub struct Group<'a> {

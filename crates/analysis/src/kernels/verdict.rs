@@ -1,10 +1,10 @@
 //! Why a kernel is as slow as it is, in plain words. `docs/kernels.md` gives the same thresholds.
 
+use warplight_core::text::counted;
 use warplight_counters::sets::{self, *};
 
 use super::Launch;
 use super::readings::{amount, plain};
-use crate::text::counted;
 
 /// From this share of a peak on, that unit is what bounds a kernel.
 const BOUND: f64 = 60.0;

@@ -1,4 +1,4 @@
-//! `warplight demo`: a small heat-diffusion solver, profiled like any other program.
+//! The workload of `warplight demo`, and of `doctor`'s tests: a small heat-diffusion solver.
 
 pub mod gpu;
 pub mod nvtx;
@@ -6,22 +6,17 @@ pub mod nvtx;
 use std::hint::black_box;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow};
 
 use self::gpu::Gpu;
 use self::nvtx::Nvtx;
-use crate::{console, profile};
+use crate::console;
 
 /// The hidden subcommand that is the workload.
 pub const WORKLOAD: &str = "demo-workload";
 const CELLS: usize = 1 << 20;
 const STEPS: usize = 20;
 const SWEEPS: usize = 10;
-
-pub fn run(options: &profile::Options) -> Result<ExitCode> {
-    let program = std::env::current_exe().context("cannot find warplight's own executable")?;
-    profile::run(options, &[program.into(), WORKLOAD.into()])
-}
 
 pub fn workload() -> Result<ExitCode> {
     let nvtx = Nvtx::attach();

@@ -1,51 +1,26 @@
-//! `--remote HOST`: running a command on another machine, over one connection of the system's `ssh`.
-//!
-//! `link` starts a shell there, `deploy` has it look around and take our binary, and the shell becomes
-//! that binary as the `agent`. `session` then carries the command's streams, and `landing` receives
-//! what it wrote.
+//! `--remote HOST`: turning a command line into one for a host, and showing what comes back.
 
-pub mod agent;
-mod away;
-mod binary;
-mod commands;
-mod deploy;
-pub mod fetch;
-mod landing;
-mod link;
-mod session;
-mod shell;
-mod signals;
-mod store;
-mod terminal;
-mod wire;
+mod words;
 
-use std::hash::{BuildHasher, RandomState};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::{ArgMatches, Command, FromArgMatches};
-use warplight_report::Exit;
+use warplight_launch::plan::Overwrite;
+use warplight_output::file::{OutputFile, Replace};
+use warplight_remote::{Destination, Download, Remote};
+use warplight_report::{Exit, KnownExits};
 
-pub use self::away::{known_as, sign_off, travels};
-pub use self::commands::augment;
-use self::commands::{COMMANDS, Remotable};
-use self::deploy::Deployed;
-use self::landing::Landing;
-use self::link::Lost;
-use self::wire::{Order, Run};
-use crate::{console, profile};
+pub use self::words::augment;
+use self::words::{COMMANDS, EXPORT, OVERWRITE, Remotable};
+use crate::{closing, console, exports, input};
 
 const HEADING: &str = "On another machine";
-/// In a store, the folder of the jobs; and in a job, the folder of what goes back to the client.
-const JOBS: &str = "jobs";
-const OUTGOING: &str = "to-the-client";
-/// In a job, the file with the name that the client will give the report.
-const CLIENTS_NAME: &str = "name";
 
 #[derive(clap::Args)]
 #[group(skip)]
-struct Flags {
+pub struct Flags {
     /// Run on this host through ssh, and bring the results back. WARPLIGHT_SSH names another command
     #[arg(id = "remote", long, value_name = "HOST", required = false, value_parser = host, help_heading = HEADING)]
     host: String,
@@ -60,65 +35,96 @@ struct Flags {
     cache: Option<PathBuf>,
 }
 
-/// Runs the command line if it names a host.
-pub fn intercept(cli: &Command, matches: &ArgMatches) -> Option<ExitCode> {
+impl Flags {
+    pub fn remote(&self) -> Remote {
+        Remote {
+            host: self.host.clone(),
+            folder: self.folder.clone(),
+            binary: self.binary.clone(),
+            cache: self.cache.clone(),
+            display: console::PROGRESS,
+        }
+    }
+}
+
+/// What a command may replace here.
+pub struct Replacing {
+    pub report: Overwrite,
+    /// For the one other file that it can write.
+    pub file: Replace,
+}
+
+/// Runs the command line if it names a host. `replacing` may refuse it, and is told whether `-f` was given.
+pub fn intercept(
+    cli: &Command,
+    matches: &ArgMatches,
+    replacing: impl FnOnce(bool) -> Result<Replacing>,
+) -> Option<ExitCode> {
     let (name, given) = matches.subcommand()?;
     let remotable = COMMANDS.iter().find(|it| it.name == name).filter(|_| given.contains_id("remote"))?;
     let remotable = remotable.as_given(given);
-    let outcome = run(&remotable, cli.find_subcommand(name)?, given);
-    Some(conclude(outcome, if remotable.wraps_a_program { profile::OWN_FAILURE } else { 1 }))
+    let parser = cli.find_subcommand(name)?;
+    let is_forced = given.try_get_one::<bool>(OVERWRITE).is_ok_and(|flag| flag == Some(&true));
+    let outcome = replacing(is_forced).and_then(|replacing| run(&remotable, parser, given, &replacing));
+    Some(conclude(outcome, if remotable.wraps_a_program { closing::OWN_FAILURE } else { 1 }))
 }
 
-fn run(remotable: &Remotable, parser: &Command, given: &ArgMatches) -> Result<Exit> {
-    let flags = Flags::from_arg_matches(given)?;
-    if remotable.name == "kernels" {
-        crate::kernels::check_force(&FromArgMatches::from_arg_matches(given)?)?;
-    }
-    let mut landing = Landing::check(remotable, given, &flags.host)?;
-    let spare_bytes = if landing.report.is_some() { store::RECORDING_BYTES } else { 0 };
-    let Deployed { mut link, store, program, .. } = deploy::deploy(&flags, spare_bytes)?;
-    if commands::starts_session(given) {
-        console::notice(format_args!(
-            "the session is on {}; to give it a command, log in there, where warplight is {}",
-            flags.host,
-            console::shell_word(&program)
-        ));
+fn run(remotable: &Remotable, parser: &Command, given: &ArgMatches, replacing: &Replacing) -> Result<Exit> {
+    let remote = Flags::from_arg_matches(given)?.remote();
+    let mut download = plan_download(remotable, given, &remote.host, replacing)?;
+    let mut exports = Vec::new();
+    if let (Some(report), Ok(Some(types))) = (&download.report, given.try_get_many::<String>(EXPORT)) {
+        exports =
+            exports::plan(&types.cloned().collect::<Vec<_>>(), &report.expected, replacing.report.allowed)?;
     }
 
-    let job = format!("{:012x}", RandomState::new().hash_one(std::process::id()) >> 16);
-    let words = remotable.words(parser, given, &store.join(JOBS).join(&job).join(OUTGOING));
-    let terminal = link.outlet.tty.describe(remotable.wraps_a_program);
-    let input = session::Input::of(remotable.wraps_a_program, terminal.as_ref());
-    let folder = flags.folder.clone().map(Into::into);
-    let report = landing.report.as_ref().map(|report| report.expected.clone().into());
-    let order = Order::Run(Run { store: store.into(), job: job.clone(), folder, report, words, terminal });
-    let kept = landing.report.as_ref().map(|report| fetch::command(&flags, &job, Some(report)));
-    let exit = session::attend(&mut link, &flags, &order, input, kept.as_deref())?;
-    landing.receive(&mut link, &flags.host, kept.as_deref())?;
-    drop(link);
-    landing.export().context("the report is here, but its export failed")?;
+    let command = warplight_remote::Command {
+        words: &|outgoing| remotable.words(parser, given, outgoing),
+        reads_input: remotable.wraps_a_program,
+        starts_session: words::starts_session(given),
+    };
+    let exit = warplight_remote::run(&remote, &command, &mut download)?;
+    if let Some(report) = &download.landed {
+        closing::name_report(report, |shown| format!("warplight {} {shown}", remotable.reader));
+        export(report, &exports).context("the report is here, but its export failed")?;
+    }
     Ok(exit)
 }
 
-/// Ends as the command did, or by the signal that interrupted us.
-fn conclude(outcome: Result<Exit>, failure: u8) -> ExitCode {
-    let exit = outcome.unwrap_or_else(|error| {
-        console::error(format_args!("{error:#}"));
-        match error.downcast_ref().copied().or_else(|| error.downcast_ref::<session::Failure>()?.lost) {
-            Some(Lost::Interrupted(number)) => Exit::Signal(signals::to_linux(number)),
-            _ => Exit::Code(failure.into()),
-        }
-    });
-    match exit {
-        Exit::Code(code) => (code as u8).into(),
-        Exit::Signal(number) => {
-            let own = signals::from_linux(number);
-            if ![libc::SIGSTOP, libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU].contains(&own) {
-                signals::die_of(own);
-            }
-            (number as u8 | 128).into()
-        }
+/// It refuses each output's name as a local run would.
+fn plan_download(
+    remotable: &Remotable,
+    given: &ArgMatches,
+    host: &str,
+    replacing: &Replacing,
+) -> Result<Download> {
+    let pattern = remotable.report.and_then(|id| given.try_get_raw(id).ok()??.next_back());
+    let report = pattern.map(|pattern| Destination::check(pattern, replacing.report, host));
+    let mut download = Download::new(report.transpose()?);
+    for &id in remotable.files {
+        let Some(path) = remotable.file(given, id) else { continue };
+        let folder = path.parent().unwrap_or(path);
+        let has_folder = folder.as_os_str().is_empty() || folder.is_dir();
+        ensure!(has_folder, "cannot write {}: there is no folder {}", path.display(), folder.display());
+        download.files.push((id, OutputFile::check(path, replacing.file)?));
     }
+    Ok(download)
+}
+
+fn export(report: &Path, exports: &[exports::Target]) -> Result<()> {
+    if exports.is_empty() {
+        return Ok(());
+    }
+    let reports = [input::open(report, &KnownExits::default())?];
+    exports.iter().try_for_each(|export| export.write(&reports, false))
+}
+
+/// Ends as the command did, or by the signal that interrupted us.
+pub fn conclude(outcome: Result<Exit>, failure: u8) -> ExitCode {
+    warplight_remote::exit_like(outcome.unwrap_or_else(|error| {
+        console::error(format_args!("{error:#}"));
+        warplight_remote::interruption(&error).unwrap_or(Exit::Code(failure.into()))
+    }))
 }
 
 fn host(text: &str) -> Result<String, &'static str> {

@@ -11,17 +11,19 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::io::{self, BufRead};
 
+use warplight_core::CauseId;
+
 use self::rules::{GUESS, RULES, Rule, SURE, TAGS, VAGUE};
 use self::scan::Sighting;
 use self::signs::Sign;
 use crate::advice::{Setting, Tag, cupti_wheel, grant_for};
-use crate::causes::{self, Cause};
+use crate::causes::Cause;
 
 /// The signs that a log holds.
 pub struct Log(BTreeMap<Sign, Sighting>);
 
 /// In Markdown, each combination of signs that names a cause outright.
-pub fn shows_as(id: &str) -> Vec<String> {
+pub fn shows_as(id: CauseId) -> Vec<String> {
     let telling = RULES.iter().filter(|rule| rule.id == id && !(GUESS..SURE).contains(&rule.score));
     telling
         .map(|rule| rule.needs.iter().map(|sign| sign.described()).collect::<Vec<_>>().join(" with "))
@@ -44,13 +46,13 @@ impl Log {
         let mut rules: Vec<&Rule> = RULES.iter().filter(holds).collect();
         rules.sort_by_key(|rule| Reverse(rule.score));
         // The end of a recording of ours has already named its cause.
-        let named = self.value(Sign::OwnVerdict).and_then(causes::entry);
+        let named = self.value(Sign::OwnVerdict).and_then(CauseId::known);
         if named.is_some() || rules.first().is_some_and(|best| best.score >= SURE) {
             rules.retain(|rule| !(GUESS..SURE).contains(&rule.score));
         }
         let setting = self.setting();
         let own = |id| Cause::new(id, &self.0[&Sign::OwnVerdict].evidence, self.driver_version());
-        let mut causes = Vec::from_iter(named.map(|entry| own(entry.id)));
+        let mut causes = Vec::from_iter(named.map(own));
         for rule in rules {
             if causes.iter().all(|cause| cause.id != rule.id) {
                 let mut parts: Vec<&str> = rule.needs.iter().map(|sign| &*self.0[sign].evidence).collect();

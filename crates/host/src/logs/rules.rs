@@ -1,5 +1,7 @@
 //! What signs add up to. A cause takes the score of its best rule, and causes are given by score.
 
+use warplight_core::CauseId;
+
 use super::signs::Sign::{self, *};
 use crate::advice::Tag;
 
@@ -9,7 +11,7 @@ pub const SURE: u8 = 70;
 pub const GUESS: u8 = 20;
 
 pub struct Rule {
-    pub id: &'static str,
+    pub id: CauseId,
     pub score: u8,
     pub needs: &'static [Sign],
     pub unless: &'static [Sign],
@@ -18,9 +20,9 @@ pub struct Rule {
 }
 
 macro_rules! rules {
-    ($($id:literal { $($score:literal: $($needs:ident)+ $(!$unless:ident)* $(=> $note:expr)?,)* })*) => {
+    ($($id:ident { $($score:literal: $($needs:ident)+ $(!$unless:ident)* $(=> $note:expr)?,)* })*) => {
         pub const RULES: &[Rule] = &[$($(Rule {
-            id: $id,
+            id: CauseId::$id,
             score: $score,
             needs: &[$($needs),+],
             unless: &[$($unless),*],
@@ -37,7 +39,7 @@ const UNUSED_DRIVER: &str = "there is a driver, but PyTorch finds no GPU";
 const IN_NAMESPACE: &str = "capabilities count only outside a user namespace";
 
 rules! {
-    "counters-admin-only" {
+    CountersAdminOnly {
         85: Denied,
         85: DcgmNotRoot,
         71: DcgmUnprivileged,
@@ -45,13 +47,13 @@ rules! {
         33: Unknown Restricted => ASK_DOCTOR,
         28: Unknown => "one of several causes of this; it is ruled out if root on the host fails too",
     }
-    "capability-not-effective" {
+    CapabilityNotEffective {
         96: Denied Namespace => IN_NAMESPACE,
         95: Denied CapAdded NotRoot => "an added capability does not reach a user other than root",
         86: Denied CapAdded !Rented => "the capability was added and still refused: is the engine rootless, or the user not root?",
         72: Denied Apptainer => "being root inside Apptainer does not help",
     }
-    "tool-older-than-driver" {
+    ToolOlderThanDriver {
         97: OlderThanGpu Trouble Ptrace
             => "one user credited SYS_PTRACE for a cure, but changed the image too; tracing needs no capability",
         97: OlderThanGpu Trouble,
@@ -71,7 +73,7 @@ rules! {
         40: CuptiUnsupported !UpToDate => COMPARE,
         40: CuptiFailed !UpToDate => COMPARE,
     }
-    "tool-driver-incompatible" {
+    ToolDriverIncompatible {
         92: StubLoaded,
         92: Mismatch,
         92: NewerThanDriver Trouble,
@@ -81,7 +83,7 @@ rules! {
         38: CuptiUnknown => COMPARE,
         38: CuptiUnsupported => COMPARE,
     }
-    "gpu-unsupported-by-tool" {
+    GpuUnsupportedByTool {
         97: LegacyProfiler,
         97: MiningGpu,
         97: Dropped Trouble,
@@ -90,12 +92,12 @@ rules! {
         90: Nvprof Ampere Trouble !Nsys !Ncu => "nvprof stops at compute capability 7.5",
         77: DeviceUnsupported !WslRefused => "the tool's list of chips (`--list-chips`) decides",
     }
-    "cupti-library-not-found" {
+    CuptiLibraryNotFound {
         91: StillMissing,
         48: CuptiUnknown !CuptiRan => "one of several causes of this; XLA gives 999 when it cannot load libcupti, and \
                              TF_CPP_MIN_LOG_LEVEL=0 TF_CPP_VMODULE=dso_loader=2 shows whether it could",
     }
-    "cupti-library-shadowed" {
+    CuptiLibraryShadowed {
         93: NotInitialized Stubs,
         90: WrongCupti,
         75: Stubs Trouble,
@@ -103,34 +105,34 @@ rules! {
         42: CuptiFailed => ASK_DOCTOR,
         36: CuptiUnknown => ASK_DOCTOR,
     }
-    "cupti-subscriber-conflict" {
+    CuptiSubscriberConflict {
         98: Subscribers,
         74: Injected Trouble,
         30: CuptiUnsupported => "one of several causes of this; try with only one profiler",
     }
-    "perfmon-held-by-other" {
+    PerfmonHeldByOther {
         94: Busy,
         94: DcgmInUse,
         78: DcgmLibraryError => "the usual reason; with no other client, the host engine's debug log gives the real one",
         72: Unknown Dcgm,
         30: Unknown => "one of several causes of this; look for DCGM or another profiler on the host",
     }
-    "ncu-lock-file" {
+    NcuLockFile {
         99: Lock,
         55: LockPath !Replayed => "this file makes a second Nsight Compute wait in silence",
     }
-    "slow-cuinit" {
+    SlowCuinit {
         84: LaunchTimeout => "a launcher gives up like this when the driver is slow to start",
         84: Timeout Profiler => "a launcher gives up like this when the driver is slow to start",
     }
-    "no-driver" {
+    NoDriver {
         92: NoDriver,
         88: CudaUnavailable Trouble !DriverRelease !Hidden !CpuBuild => NO_GPU,
         76: CpuOnlyProfile !DriverRelease !Hidden !CpuBuild => NO_GPU,
         32: NotInitialized => "one of several causes of this; it is ruled out if `nvidia-smi` works there",
         32: CuptiUnknown => "one of several causes of this; it is ruled out if `nvidia-smi` works there",
     }
-    "gpu-not-visible" {
+    GpuNotVisible {
         95: NoDriver WithoutGpus !WithGpus => "the container was started without its GPUs",
         93: NoDevice Hidden,
         91: NoDevice,
@@ -140,69 +142,69 @@ rules! {
         73: CudaUnavailable Trouble DriverRelease !CpuBuild => UNUSED_DRIVER,
         73: CpuOnlyProfile DriverRelease !CpuBuild => UNUSED_DRIVER,
     }
-    "driver-fault" {
+    DriverFault {
         90: DriverFault,
     }
-    "killed-before-flush" {
+    KilledBeforeFlush {
         82: Unflushed Killed,
         80: NoGpuRows Killed,
         73: Unflushed,
         34: NoGpuRows !Ncu => "one of several causes of this; it is ruled out if the program exited normally",
     }
-    "fork-without-exec" {
+    ForkWithoutExec {
         88: ForkError,
         81: NoGpuRows Fork,
         36: NoGpuRows => "one of several causes of this; it is ruled out if the first process uses the GPU itself",
     }
-    "workload-outside-process-tree" {
+    WorkloadOutsideProcessTree {
         93: NoGpuRows Client => "that command hands the work to a process that the profiler did not start",
         60: Client !Kernels !Replayed => "that command hands the work to a process that the profiler did not start",
         45: NoGpuRows => "one of several causes of this; is the GPU program a descendant of the profiled command?",
     }
-    "launcher-error" {
+    LauncherError {
         83: NoProgram,
         71: AppFailed NoKernels !Unknown !Denied !Busy !Lock !Incompatible !DeviceUnsupported !StubLoaded,
         49: AppFailed !Unknown => "it is the cause if the command fails without the profiler too",
         25: AppFailed => "it is the cause if the command fails without the profiler too",
     }
-    "replay-deadlocks-collectives" {
+    ReplayDeadlocksCollectives {
         90: Stuck,
     }
-    "cuda-graph-opaque" {
+    CudaGraphOpaque {
         91: GraphLaunch Empty !GraphNodes,
         79: OnlyGraphs GraphLaunch !GraphNodes,
         47: GraphLaunch Profiler !GraphNodes !Kernels !PlainLaunch => "if its kernels are missing from the trace",
     }
-    "tmpdir-unusable" {
+    TmpdirUnusable {
         89: TmpFailed !Lock,
         87: TmpTrouble Profiler !Lock,
         58: NoSpace Profiler => "if the full disk is the one that holds TMPDIR; `df -h` decides",
     }
-    "remote-deploy-failed" {
+    RemoteDeployFailed {
         95: DeployFailed,
         95: DeployTrouble Profiler,
     }
-    "importer-missing" {
+    ImporterMissing {
         95: NoImporter,
     }
-    "report-version-skew" {
+    ReportVersionSkew {
         95: NewerReport,
     }
-    "cpu-sampling-denied" {
+    CpuSamplingDenied {
         10: NoSampling,
     }
-    "wsl-limits" {
+    WslLimits {
         98: WslRefused,
         96: Denied Wsl,
         80: DeviceUnsupported Wsl,
         75: Trouble Wsl,
     }
-    "tegra-permissions" {
+    TegraPermissions {
         97: Denied Jetson,
         96: NeedsRoot,
         75: Trouble Jetson,
     }
-    "shared-gpu-mode" {
+    SharedGpuMode {
         98: VgpuRefused,
         98: MigRefused,
         98: MpsRefused,
@@ -217,7 +219,7 @@ rules! {
         74: Trouble Mig,
         74: Trouble Mps,
     }
-    "sandbox-blocks-ioctls" {
+    SandboxBlocksIoctls {
         98: IoctlBlocked,
         97: Denied Gvisor,
         95: Busy Gvisor,
@@ -225,93 +227,93 @@ rules! {
         89: InvalidDevice Gvisor,
         80: DeviceUnsupported Gvisor,
     }
-    "cupti-error" {
+    CuptiError {
         80: CuptiMemory,
         62: CuptiError !Trouble,
     }
-    "window-missed" {
+    WindowMissed {
         86: NoReport CaptureRange !Trouble !AppFailed => "the capture never started",
         79: NoKernels ProfileFromStartOff !AppFailed => "the program must call cudaProfilerStart",
         72: NothingInWindow !Trouble,
         47: NoGpuRows CaptureRange => "one of several causes of this; it is ruled out if a capture of the whole run is empty too",
         39: NoReport => "if the command has a capture range or a delay, which the program never reached",
     }
-    "report-unwritable" {
+    ReportUnwritable {
         84: TraceUnwritten,
     }
-    "torch-profiler-thread" {
+    TorchProfilerThread {
         90: OtherThread,
         89: InitThread NotRunning,
         74: NotRunning !AlreadyRunning => "if it was started on another thread",
         15: InitThread => "this message is harmless if the trace is complete",
     }
-    "torch-profiler-buffer-limit" {
+    TorchProfilerBufferLimit {
         91: BufferLimit,
     }
-    "framework-built-without-cupti" {
+    FrameworkBuiltWithoutCupti {
         90: NoKineto,
         90: CpuBuild CpuOnlyProfile,
         90: CpuBuild Trouble,
     }
-    "profiler-already-running" {
+    ProfilerAlreadyRunning {
         87: AlreadyRunning,
     }
-    "profiler-not-running" {
+    ProfilerNotRunning {
         75: NotRunning !OtherThread,
         75: NotStarted,
     }
-    "torch-profiler-stacks" {
+    TorchProfilerStacks {
         86: StackTracer,
         74: Undecodable ProfilerFrame => "the name of an event is damaged, usually that of a Python frame",
     }
-    "torch-profiler-internal-error" {
+    TorchProfilerInternalError {
         73: ProfilerAssert !NotRunning,
         72: Crash KinetoFrame,
         14: Unassociated => "some events have lost their operators",
     }
-    "torch-profiler-results" {
+    TorchProfilerResults {
         83: NoResults,
         83: AlreadySaved,
     }
-    "torch-profiler-options" {
+    TorchProfilerOptions {
         83: BadOptions,
     }
-    "server-profiling-disabled" {
+    ServerProfilingDisabled {
         88: ServerDisabled,
     }
-    "server-profile-timeout" {
+    ServerProfileTimeout {
         72: StillStopping CallTimeout,
     }
-    "trace-invalid-json" {
+    TraceInvalidJson {
         90: ViewerJson,
         85: BadJson TraceFile,
         71: Undecodable TraceFile !ProfilerFrame => "a name in the trace is not UTF-8",
     }
-    "trace-too-large" {
+    TraceTooLarge {
         90: ViewerMemory,
         85: WasmMemory TraceFile,
     }
-    "dcgm-profiling-unavailable" {
+    DcgmProfilingUnavailable {
         76: DcgmUnsupported,
         76: DcgmNoModule,
     }
-    "dcgm-multi-pass" {
+    DcgmMultiPass {
         90: DcgmMultiPass,
     }
-    "dcgm-unreachable" {
+    DcgmUnreachable {
         75: DcgmUnreachable,
     }
-    "dcgm-version-mismatch" {
+    DcgmVersionMismatch {
         88: DcgmMissing,
         88: ApiMismatch DcgmNamed,
     }
-    "compose-project-name" {
+    ComposeProjectName {
         95: ProjectName,
     }
-    "compose-no-services" {
+    ComposeNoServices {
         94: NoServices,
     }
-    "compose-missing-volume" {
+    ComposeMissingVolume {
         93: NoVolume,
     }
 }

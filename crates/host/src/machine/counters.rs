@@ -1,6 +1,7 @@
 //! Whether this process can read GPU counters. The driver's own rules for permission say whether to
 //! try and what the fix is; reading one gives the answer.
 
+use warplight_core::CauseId;
 use warplight_cupti::Capability;
 
 use super::{CounterTest, CuptiCopy, Machine, Platform, Runtime};
@@ -35,18 +36,24 @@ impl Verdict {
 
 impl CounterTest {
     /// The id of the cause and its evidence, unless the counter was read.
-    fn refusal(&self) -> Option<(&str, String)> {
+    fn refusal(&self) -> Option<(CauseId, String)> {
         if self.read {
             return None;
         }
         // These say nothing about counters.
-        let asides = ["slow-cuinit", "queue-not-shared", "cupti-untested", "cupti-flush-unsafe"];
-        let problem = self.problems.iter().find(|problem| !asides.contains(&problem.id.as_str()));
+        let asides =
+            [CauseId::SlowCuinit, CauseId::QueueNotShared, CauseId::CuptiUntested, CauseId::CuptiFlushUnsafe];
+        let problem = self.problems.iter().find(|problem| !asides.contains(&problem.id));
         Some(match (problem, &self.fault, &self.error) {
-            (Some(problem), ..) => (&problem.id, problem.detail.clone()),
-            (_, Some(fault), _) => ("counters-failed", format!("the test {fault}")),
-            (_, _, Some(error)) => ("counters-failed", format!("the test kernel could not run: {error}")),
-            _ => ("counters-failed", "the test kernel ran, and its duration counter gave no number".into()),
+            (Some(problem), ..) => (problem.id, problem.detail.clone()),
+            (_, Some(fault), _) => (CauseId::CountersFailed, format!("the test {fault}")),
+            (_, _, Some(error)) => {
+                (CauseId::CountersFailed, format!("the test kernel could not run: {error}"))
+            }
+            _ => (
+                CauseId::CountersFailed,
+                "the test kernel ran, and its duration counter gave no number".into(),
+            ),
         })
     }
 }
@@ -66,7 +73,9 @@ impl Machine {
                 Verdict::new(Some(true), format!("one was read on GPU {}; {}", test.gpu, expected.why))
             }
             None => Verdict::new(Some(true), format!("one was read on GPU {}", test.gpu)),
-            Some("queue-timeout") => Verdict::new(None, "others are using them, and the turn did not come"),
+            Some(CauseId::QueueTimeout) => {
+                Verdict::new(None, "others are using them, and the turn did not come")
+            }
             Some(_) if self.tracing().answer != Some(true) => {
                 Verdict::new(Some(false), "they need tracing to work")
             }
@@ -121,7 +130,7 @@ impl Machine {
     }
 
     /// The verdict on permission alone, and for a refusal its cause.
-    fn permission(&self) -> (Verdict, Option<&'static str>) {
+    fn permission(&self) -> (Verdict, Option<CauseId>) {
         let open = |why: &str| (Verdict::new(Some(true), why), None);
         let unknown = |why: &str| (Verdict::new(None, why), None);
         match (self.system.platform, self.system.root) {
@@ -157,7 +166,7 @@ impl Machine {
             return unknown(NODE_UNNAMED);
         }
         if let Some(why) = self.hidden_grant() {
-            return (Verdict::new(Some(false), why), Some("grant-not-visible"));
+            return (Verdict::new(Some(false), why), Some(CauseId::GrantNotVisible));
         }
         if self.module.admin_only.is_none() {
             return unknown("/proc/driver/nvidia/params cannot be seen");
@@ -166,19 +175,19 @@ impl Machine {
         let was_added =
             matches!(self.system.container, Some(Runtime::Docker | Runtime::Podman | Runtime::Kubernetes));
         let (id, why) = match best(&sets.bounding) {
-            _ if self.lacks_lease() => ("counters-admin-only", self.why_no_lease().to_owned()),
+            _ if self.lacks_lease() => (CauseId::CountersAdminOnly, self.why_no_lease().to_owned()),
             _ if in_namespace => (
-                "capability-not-effective",
+                CauseId::CapabilityNotEffective,
                 "this is a user namespace, where no capability counts".to_owned(),
             ),
             Some(added) if was_added => (
-                "capability-not-effective",
+                CauseId::CapabilityNotEffective,
                 format!("the container has {added}, but this user's process does not"),
             ),
             _ if !sets.effective.is_empty() => {
-                ("counters-admin-only", "CAP_PERFMON is not enough here".into())
+                (CauseId::CountersAdminOnly, "CAP_PERFMON is not enough here".into())
             }
-            _ => ("counters-admin-only", "this process has no capability that counts".into()),
+            _ => (CauseId::CountersAdminOnly, "this process has no capability that counts".into()),
         };
         (Verdict::new(Some(false), format!("RmProfilingAdminOnly is 1, and {why}")), Some(id))
     }
@@ -194,7 +203,7 @@ impl Machine {
     /// Why this process may not read counters.
     fn permission_cause(&self) -> Option<Cause> {
         let (Verdict { why, .. }, id) = self.permission();
-        let not_root = id? == "capability-not-effective" && self.system.user_namespace == Some(false);
+        let not_root = id? == CauseId::CapabilityNotEffective && self.system.user_namespace == Some(false);
         let mut setting = self.setting().with(not_root.then_some(Tag::NotRoot));
         let has_perfmon =
             self.system.capabilities.iter().flat_map(|it| &it.bounding).any(|it| it == "perfmon");
@@ -210,7 +219,7 @@ impl Machine {
         let setting = self.setting();
         causes.extend(self.copy_too_old().map(|copy| {
             let evidence = format!("{} has no Range Profiler, which came with 12.6 Update 2", copy.label());
-            Cause::within("cupti-too-old-for-counters", evidence, &setting)
+            Cause::within(CauseId::CuptiTooOldForCounters, evidence, &setting)
         }));
         let modes = [
             (self.system.mps, "MPS is running"),
@@ -220,7 +229,7 @@ impl Machine {
         let modes: Vec<&str> =
             modes.iter().filter(|(on, _)| *on == Some(true)).map(|(_, what)| *what).collect();
         if !modes.is_empty() {
-            causes.push(Cause::within("shared-gpu-mode", modes.join("; "), &setting));
+            causes.push(Cause::within(CauseId::SharedGpuMode, modes.join("; "), &setting));
         }
         // From Hopper on, DCGM reads the GPU by other means.
         let before_hopper =
@@ -228,15 +237,19 @@ impl Machine {
         if let Some(gpu) = before_hopper.filter(|_| self.system.dcgm == Some(true)) {
             let evidence =
                 format!("DCGM is running, and holds the counters while it watches this GPU ({gpu})");
-            causes.push(Cause::within("perfmon-held-by-other", evidence, &setting.clone().with([Tag::Dcgm])));
+            causes.push(Cause::within(
+                CauseId::PerfmonHeldByOther,
+                evidence,
+                &setting.clone().with([Tag::Dcgm]),
+            ));
         }
         let refusal = self.counter_test.as_ref().and_then(CounterTest::refusal);
         if let Some((id, evidence)) = refusal.filter(|_| self.tracing().answer == Some(true)) {
-            let is_denied = id == "counters-admin-only";
+            let is_denied = id == CauseId::CountersAdminOnly;
             if is_denied && self.permission().0.why == NODE_UNNAMED {
                 let setting = setting.clone().with([Tag::CapabilitiesHidden]);
                 causes.push(Cause::within(
-                    "grant-not-visible",
+                    CauseId::GrantNotVisible,
                     format!("{evidence}; {NODE_UNNAMED}"),
                     &setting,
                 ));
@@ -248,7 +261,11 @@ impl Machine {
         if let Some(lock) = self.system.locks.iter().find(|lock| !lock.writable || lock.held == Some(true)) {
             let state = if lock.writable { "is held by a process" } else { "cannot be written by this user" };
             let evidence = format!("{} (owner {}, mode {}) {state}", lock.path, lock.owner, lock.mode);
-            causes.push(Cause::within("ncu-lock-file", evidence, &setting.with_quoted("lock", &lock.path)));
+            causes.push(Cause::within(
+                CauseId::NcuLockFile,
+                evidence,
+                &setting.with_quoted("lock", &lock.path),
+            ));
         }
         causes
     }

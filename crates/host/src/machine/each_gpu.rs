@@ -1,6 +1,8 @@
 //! What the test kernels showed of each GPU: whether it can be traced, and whether its records line up
 //! with the host's.
 
+use warplight_core::CauseId;
+
 use super::{GpuTest, Machine, Test};
 use crate::advice::Setting;
 use crate::causes::Cause;
@@ -26,12 +28,14 @@ impl Machine {
         for (number, gpu) in test.untraced_gpus() {
             match &gpu.error {
                 Some(error) => {
-                    let id = if is_busy(error) { "gpu-busy" } else { "driver-fault" };
+                    let id = if is_busy(error) { CauseId::GpuBusy } else { CauseId::DriverFault };
                     add(id, number, format!("the test kernel could not run: {error}"));
                 }
                 // CUPTI has said that it does not know the GPU.
                 None if self.copy_cause().is_some() => {}
-                None => add("tool-older-than-driver", number, "a test kernel ran and left no record".into()),
+                None => {
+                    add(CauseId::ToolOlderThanDriver, number, "a test kernel ran and left no record".into())
+                }
             }
         }
         let microseconds = |nanos: i64| nanos / 1000;
@@ -39,7 +43,7 @@ impl Machine {
             if gpu.kernel_misplaced_ns > MAX_MISPLACED_NS {
                 let by = microseconds(gpu.kernel_misplaced_ns);
                 add(
-                    "clock-mismatch",
+                    CauseId::ClockMismatch,
                     number,
                     format!("a kernel lies {by} µs outside the time from its launch to the wait for it"),
                 );
@@ -47,21 +51,21 @@ impl Machine {
             if gpu.call_misplaced_ns > MAX_MISPLACED_NS {
                 let by = microseconds(gpu.call_misplaced_ns);
                 add(
-                    "clock-mismatch",
+                    CauseId::ClockMismatch,
                     number,
                     format!("a launch call lies {by} µs outside the NVTX range around it"),
                 );
             }
             if gpu.on_other_thread > 0 {
                 add(
-                    "thread-id-mismatch",
+                    CauseId::ThreadIdMismatch,
                     number,
                     "a launch call is on another thread than its NVTX range".into(),
                 );
             }
             if gpu.without_call > 0 {
                 add(
-                    "cupti-error",
+                    CauseId::CuptiError,
                     number,
                     "a kernel was recorded, and its launch call or range was not".into(),
                 );

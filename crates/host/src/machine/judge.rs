@@ -1,6 +1,8 @@
 //! From a machine's facts to its causes: first what stops tracing, then what slows it, then what
 //! stops counters or other profilers.
 
+use warplight_core::CauseId;
+
 use super::{Cuda, Fault, Machine, Platform, Runtime, SLOW_SECONDS};
 use crate::advice::{Setting, Tag};
 use crate::causes::Cause;
@@ -63,7 +65,7 @@ impl Machine {
             let sandbox = self
                 .platform_cause(&seen)
                 .filter(|_| self.is_on(Platform::Gvisor) || self.is_on(Platform::Wsl));
-            sandbox.unwrap_or_else(|| cause("driver-fault", seen, None))
+            sandbox.unwrap_or_else(|| cause(CauseId::DriverFault, seen, None))
         };
         let error = match (&cuda.error, &cuda.fault) {
             _ if cuda.started() => return None,
@@ -75,11 +77,19 @@ impl Machine {
         let (loaded, no_node) = (self.module.loaded == Some(true), self.system.gpu_node == Some(false));
         if cuda.library.is_none() {
             return Some(if loaded && (self.in_container() || no_node) {
-                cause("gpu-not-visible", format!("the host has an NVIDIA driver, but here {error}"), None)
+                cause(
+                    CauseId::GpuNotVisible,
+                    format!("the host has an NVIDIA driver, but here {error}"),
+                    None,
+                )
             } else if loaded {
-                cause("no-driver", format!("the kernel module is loaded, but {error}"), Some(Tag::NoLibrary))
+                cause(
+                    CauseId::NoDriver,
+                    format!("the kernel module is loaded, but {error}"),
+                    Some(Tag::NoLibrary),
+                )
             } else {
-                cause("no-driver", format!("no NVIDIA kernel module is in sight, and {error}"), None)
+                cause(CauseId::NoDriver, format!("no NVIDIA kernel module is in sight, and {error}"), None)
             });
         }
         let gave = |codes: &[u32]| codes.iter().any(|code| error.ends_with(&format!("({code})")));
@@ -87,27 +97,27 @@ impl Machine {
         Some(if gave(&[34]) {
             let folder = library.rsplit_once('/').map_or(library, |(folder, _)| folder);
             let setting = self.setting().with([Tag::Stub]).with_quoted("folder", folder);
-            Cause::within("tool-driver-incompatible", format!("{library} is a stub: {error}"), &setting)
+            Cause::within(CauseId::ToolDriverIncompatible, format!("{library} is a stub: {error}"), &setting)
         } else if gave(&[35, 803, 804]) {
             let module = self.driver_version().unwrap_or("of an unknown version");
             let evidence = format!("{error}; the library is {library} and the kernel module is {module}");
-            cause("tool-driver-incompatible", evidence, Some(Tag::Mismatch))
+            cause(CauseId::ToolDriverIncompatible, evidence, Some(Tag::Mismatch))
         } else if cuda.error.is_some() && !gave(&[100, 101]) {
             fault(error.to_owned())
         } else if let Some(list) =
             cuda.visible_devices.as_ref().filter(|it| !(loaded && no_node) || it.is_empty())
         {
             cause(
-                "gpu-not-visible",
+                CauseId::GpuNotVisible,
                 format!("{error}, and CUDA_VISIBLE_DEVICES is \"{list}\""),
                 Some(Tag::Hidden),
             )
         } else if self.module.loaded == Some(false) && no_node && self.system.container == Some(Runtime::None)
         {
-            cause("no-driver", format!("{error}, and the NVIDIA kernel module is not loaded"), None)
+            cause(CauseId::NoDriver, format!("{error}, and the NVIDIA kernel module is not loaded"), None)
         } else {
             cause(
-                "gpu-not-visible",
+                CauseId::GpuNotVisible,
                 format!("{error}{}", if no_node { ", and /dev has no GPU" } else { "" }),
                 None,
             )
@@ -154,7 +164,7 @@ impl Machine {
         }
         let setting =
             self.setting().with(blames_gpus.then_some(Tag::SlowGpu)).with_quoted("fast", &fast.join(","));
-        Some(Cause::within("slow-cuinit", evidence, &setting))
+        Some(Cause::within(CauseId::SlowCuinit, evidence, &setting))
     }
 
     /// What warplight works around, and other profilers do not.
@@ -162,11 +172,15 @@ impl Machine {
         let system = &self.system;
         let injected = system.injected.iter().map(|name| {
             let evidence = format!("CUDA_INJECTION64_PATH is already set, to {name}");
-            Cause::within("cupti-subscriber-conflict", evidence, &self.setting().with([Tag::Injected]))
+            Cause::within(CauseId::CuptiSubscriberConflict, evidence, &self.setting().with([Tag::Injected]))
         });
         let stubs = system.stub_folders.iter().map(|folder| {
             let evidence = format!("{folder} is on the library path, and holds a stub libcuda");
-            Cause::within("cupti-library-shadowed", evidence, &self.setting().with_quoted("folder", folder))
+            Cause::within(
+                CauseId::CuptiLibraryShadowed,
+                evidence,
+                &self.setting().with_quoted("folder", folder),
+            )
         });
         let temporary = system.temporary.iter().filter_map(|folder| {
             let full = folder.free_bytes.filter(|&free| free < LEAST_FREE_BYTES);
@@ -177,7 +191,7 @@ impl Machine {
             ];
             let faults = faults.into_iter().flatten().reduce(|all, next| format!("{all} and {next}"))?;
             let setting = self.setting().with([Tag::Tmpdir]);
-            Some(Cause::within("tmpdir-unusable", format!("{} {faults}", folder.path), &setting))
+            Some(Cause::within(CauseId::TmpdirUnusable, format!("{} {faults}", folder.path), &setting))
         });
         injected.chain(stubs).chain(temporary).collect()
     }

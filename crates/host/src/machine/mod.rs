@@ -10,6 +10,7 @@ mod judge;
 mod tracing;
 
 use serde::{Deserialize, Serialize};
+use warplight_core::CauseId;
 
 pub use self::counters::{Passed, Verdict};
 pub(crate) use self::gather::{in_user_namespace, runtime};
@@ -180,7 +181,7 @@ saved! {
     }
 
     pub struct Problem {
-        pub id: String,
+        pub id: CauseId,
         pub detail: String,
     }
 }

@@ -1,5 +1,6 @@
 //! Whether a timeline can be recorded. Versions only suggest an answer; the test kernel gives it.
 
+use warplight_core::CauseId;
 use warplight_cupti::Version;
 
 use super::each_gpu::is_busy;
@@ -40,36 +41,36 @@ impl Machine {
     }
 
     /// Why a copy cannot trace here: a cause's id, and the end of a sentence about the copy.
-    pub fn obstacle(&self, copy: &CuptiCopy) -> Option<(&'static str, String)> {
+    pub fn obstacle(&self, copy: &CuptiCopy) -> Option<(CauseId, String)> {
         let by_name = warplight_cupti::search::Candidate::new(copy.path.clone().into()).major;
         let needs = copy.version.map(|version| Version(version).needs_driver_major()).or(by_name);
         if let Some((needs, driver)) =
             needs.zip(self.cuda.version).filter(|(needs, driver)| *needs > driver / 1000)
         {
             let why = format!("needs a CUDA {needs} driver, and this one is for CUDA {}", driver / 1000);
-            return Some(("tool-driver-incompatible", why));
+            return Some((CauseId::ToolDriverIncompatible, why));
         }
         let Some(version) = copy.version.map(Version) else {
             let why = copy.error.clone().or(copy.fault.as_ref().map(|fault| format!("its probe {fault}")));
             return Some((
-                "cupti-library-not-found",
+                CauseId::CuptiLibraryNotFound,
                 format!("cannot be loaded: {}", why.unwrap_or_default()),
             ));
         };
         if version < Version::OLDEST {
             return Some((
-                "tool-older-than-driver",
+                CauseId::ToolOlderThanDriver,
                 "is older than 11.8, the oldest that warplight reads".into(),
             ));
         }
         let gpu = self.cuda.gpus.iter().find(|gpu| copy.does_not_know.contains(&gpu.capability))?.described();
         Some(if gpu.capability.is_retired() {
-            ("gpu-unsupported-by-tool", format!("has dropped this GPU ({gpu})"))
+            (CauseId::GpuUnsupportedByTool, format!("has dropped this GPU ({gpu})"))
         } else {
             let needed =
                 gpu.capability.first_cupti().map(|first| format!(", which needs CUPTI {first} or later"));
             (
-                "tool-older-than-driver",
+                CauseId::ToolOlderThanDriver,
                 format!("is older than this GPU ({gpu}){}", needed.unwrap_or_default()),
             )
         })
@@ -102,7 +103,7 @@ impl Machine {
             None if self.cupti.is_empty() => {
                 let evidence = "no libcupti is in the active Python or conda environment, on the library path \
                                 or in a CUDA toolkit";
-                return Some(Cause::within("cupti-library-not-found", evidence, &self.setting()));
+                return Some(Cause::within(CauseId::CuptiLibraryNotFound, evidence, &self.setting()));
             }
             None => self.cupti.iter().max_by_key(|copy| copy.version)?,
         };
@@ -115,40 +116,40 @@ impl Machine {
         let setting = self.setting_for_cupti();
         // These are judged with more evidence elsewhere. The recorder takes any refusal for a Jetson's.
         // Nor can it always tell a GPU that is too old from one that is too new.
-        let is_dropped = self.copy_cause().is_some_and(|cause| cause.id == "gpu-unsupported-by-tool");
-        let is_left_out = |id: &str| {
-            id == "slow-cuinit" || id == "tegra-permissions" || is_dropped && id == "tool-older-than-driver"
+        let is_dropped = self.copy_cause().is_some_and(|cause| cause.id == CauseId::GpuUnsupportedByTool);
+        let is_left_out = |id: CauseId| {
+            id == CauseId::SlowCuinit
+                || id == CauseId::TegraPermissions
+                || is_dropped && id == CauseId::ToolOlderThanDriver
         };
-        let problems = test.problems.iter().filter(|it| !is_left_out(&it.id));
-        let mut causes: Vec<Cause> = problems.map(|it| Cause::within(&it.id, &it.detail, &setting)).collect();
+        let problems = test.problems.iter().filter(|it| !is_left_out(it.id));
+        let mut causes: Vec<Cause> = problems.map(|it| Cause::within(it.id, &it.detail, &setting)).collect();
         if self.tracing().answer == Some(true) {
             causes.extend(self.gpu_causes(test, &setting));
             return causes;
         }
-        let refusal = test.problems.iter().find(|it| it.id == "tegra-permissions");
-        let seen = match (
-            refusal.or(test.problems.iter().find(|it| !is_left_out(&it.id))),
-            &test.fault,
-            &test.error,
-        ) {
-            (Some(problem), ..) => problem.detail.clone(),
-            (_, Some(fault), _) => {
-                format!("the driver starts by itself, but under the tracer the test {fault}")
-            }
-            (_, _, Some(error)) => format!("the test kernel could not run: {error}"),
-            _ => "a test kernel ran and CUPTI gave no record of it, as one does that is too old".into(),
-        };
-        let is_vague = causes.iter().all(|cause| cause.id == "cupti-error");
+        let refusal = test.problems.iter().find(|it| it.id == CauseId::TegraPermissions);
+        let seen =
+            match (refusal.or(test.problems.iter().find(|it| !is_left_out(it.id))), &test.fault, &test.error)
+            {
+                (Some(problem), ..) => problem.detail.clone(),
+                (_, Some(fault), _) => {
+                    format!("the driver starts by itself, but under the tracer the test {fault}")
+                }
+                (_, _, Some(error)) => format!("the test kernel could not run: {error}"),
+                _ => "a test kernel ran and CUPTI gave no record of it, as one does that is too old".into(),
+            };
+        let is_vague = causes.iter().all(|cause| cause.id == CauseId::CuptiError);
         if test.error.as_deref().is_some_and(is_busy) {
-            causes.insert(0, Cause::within("gpu-busy", seen, &setting));
+            causes.insert(0, Cause::within(CauseId::GpuBusy, seen, &setting));
         } else if is_vague && self.copy_cause().is_none() {
             let likeliest = self.platform_cause(&seen).or_else(|| self.shadowing(&seen));
             let otherwise = match test {
-                _ if refusal.is_some() => likeliest.is_none().then_some("counters-admin-only"),
+                _ if refusal.is_some() => likeliest.is_none().then_some(CauseId::CountersAdminOnly),
                 _ if !causes.is_empty() => None,
-                Test { fault: Some(_), .. } => Some("cupti-error"),
-                Test { error: Some(_), .. } => Some("driver-fault"),
-                _ => Some("tool-older-than-driver"),
+                Test { fault: Some(_), .. } => Some(CauseId::CuptiError),
+                Test { error: Some(_), .. } => Some(CauseId::DriverFault),
+                _ => Some(CauseId::ToolOlderThanDriver),
             };
             causes.splice(
                 ..0,
@@ -161,12 +162,12 @@ impl Machine {
     /// The platform's own limit, for a failure that nothing more exact explains.
     pub(super) fn platform_cause(&self, seen: &str) -> Option<Cause> {
         let (id, place) = match self.system.platform? {
-            Platform::Gvisor => ("sandbox-blocks-ioctls", "this is gVisor"),
-            Platform::Wsl => ("wsl-limits", "this is WSL"),
+            Platform::Gvisor => (CauseId::SandboxBlocksIoctls, "this is gVisor"),
+            Platform::Wsl => (CauseId::WslLimits, "this is WSL"),
             Platform::Jetson if self.system.root != Some(true) => {
-                ("tegra-permissions", "this is a Jetson, without root")
+                (CauseId::TegraPermissions, "this is a Jetson, without root")
             }
-            _ if self.any_gpu(|gpu| gpu.vgpu) == Some(true) => ("shared-gpu-mode", "this is a vGPU"),
+            _ if self.any_gpu(|gpu| gpu.vgpu) == Some(true) => (CauseId::SharedGpuMode, "this is a vGPU"),
             _ => return None,
         };
         Some(Cause::within(id, format!("{place}, and {seen}"), &self.setting()))
@@ -178,6 +179,10 @@ impl Machine {
         let folder =
             self.system.stub_folders.first().or(second_copy).filter(|_| seen.contains("NOT_INITIALIZED"))?;
         let evidence = format!("{seen}, and {folder} is on the library path");
-        Some(Cause::within("cupti-library-shadowed", evidence, &self.setting().with_quoted("folder", folder)))
+        Some(Cause::within(
+            CauseId::CuptiLibraryShadowed,
+            evidence,
+            &self.setting().with_quoted("folder", folder),
+        ))
     }
 }

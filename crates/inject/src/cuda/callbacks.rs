@@ -6,10 +6,11 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use warplight_core::CauseId;
 use warplight_cupti::abi::{domain, driver_call, event, runtime_call, setting};
 use warplight_cupti::{Activities, Call, Code, Context};
 use warplight_log::clock;
-use warplight_log::records::{CudaReady, StreamName, cause};
+use warplight_log::records::{CudaReady, StreamName};
 
 use super::buffers::Buffer;
 use super::requests::Flush;
@@ -91,7 +92,7 @@ pub unsafe extern "C" fn on_event(_: *mut c_void, domain: u32, id: u32, data: *c
                 };
                 let (label, error) = (choose::label(&tracer.cupti), tracer.cupti.describe(Code(code)));
                 let evidence = format!("{label} stopped tracing after {error} {}", message.to_string_lossy());
-                tracer.explain(cause::CUPTI_ERROR, evidence.trim_end());
+                tracer.explain(CauseId::CuptiError, evidence.trim_end());
             }
             _ => {}
         }
@@ -105,7 +106,7 @@ impl Tracer {
         self.ready.store(true, Relaxed);
         self.recorder.fact(0, &CudaReady { after_ns: took.as_nanos() as i64 }, b"");
         if took > SLOW_CUINIT {
-            self.recorder.problem(cause::SLOW_CUINIT, format!("cuInit took {:.1} s", took.as_secs_f64()));
+            self.recorder.problem(CauseId::SlowCuinit, format!("cuInit took {:.1} s", took.as_secs_f64()));
         }
     }
 

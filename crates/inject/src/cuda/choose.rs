@@ -1,13 +1,13 @@
 //! Choosing among the copies of CUPTI, and saying why when none will do.
 
+use warplight_core::CauseId;
 use warplight_cupti::abi::error;
 use warplight_cupti::search::{self, Candidate};
 use warplight_cupti::{Callback, Code, Cupti, Gpu, Subscriber, Version};
-use warplight_log::records::cause;
 
 /// Why a copy cannot trace this process.
 pub struct Rejection {
-    pub cause: &'static str,
+    pub cause: CauseId,
     pub evidence: String,
 }
 
@@ -78,7 +78,7 @@ pub fn subscribe(
             Err(code) => rejections.push(refusal(&cupti, code, &gpus)),
         }
         // A second copy would only fight the first one's subscriber for the driver.
-        if let Some(conflict) = rejections.pop_if(|last| last.cause == cause::SUBSCRIBER_CONFLICT) {
+        if let Some(conflict) = rejections.pop_if(|last| last.cause == CauseId::CuptiSubscriberConflict) {
             return Err(conflict);
         }
     }
@@ -87,7 +87,7 @@ pub fn subscribe(
     for (_, cupti) in second_best {
         match cupti.subscribe(callback) {
             Ok(subscriber) => return Ok((cupti, subscriber)),
-            Err(code) if cause_of(code) == cause::SUBSCRIBER_CONFLICT => {
+            Err(code) if cause_of(code) == CauseId::CuptiSubscriberConflict => {
                 return Err(refusal(&cupti, code, &gpus));
             }
             Err(code) => first_refusal = first_refusal.or_else(|| Some(refusal(&cupti, code, &gpus))),
@@ -97,7 +97,7 @@ pub fn subscribe(
         return Err(rejection);
     }
     Err(rejections.into_iter().next().unwrap_or_else(|| Rejection {
-        cause: cause::CUPTI_NOT_FOUND,
+        cause: CauseId::CuptiLibraryNotFound,
         evidence:
             "no libcupti is loaded in the process, in its Python or conda environment, on its library path \
                    or in a CUDA toolkit"
@@ -108,7 +108,7 @@ pub fn subscribe(
 fn load(candidate: &Candidate, driver_version: Option<u32>) -> Result<Cupti, Rejection> {
     let check_driver = |needed: Option<u32>| match (needed, driver_version) {
         (Some(needed), Some(driver)) if needed > driver / 1000 => Err(Rejection {
-            cause: cause::CUPTI_TOO_NEW,
+            cause: CauseId::ToolDriverIncompatible,
             evidence: format!(
                 "{} needs a CUDA {needed} driver, and this one is for CUDA {}.{}",
                 candidate.path.display(),
@@ -121,11 +121,11 @@ fn load(candidate: &Candidate, driver_version: Option<u32>) -> Result<Cupti, Rej
     // By name first: a copy that is loaded can never be unloaded.
     check_driver(candidate.major)?;
     let cupti = Cupti::open(&candidate.path)
-        .map_err(|evidence| Rejection { cause: cause::CUPTI_NOT_FOUND, evidence })?;
+        .map_err(|evidence| Rejection { cause: CauseId::CuptiLibraryNotFound, evidence })?;
     check_driver(Some(cupti.version.needs_driver_major()))?;
     if cupti.version < Version::OLDEST {
         let evidence = format!("{} is older than 11.8, the oldest that warplight reads", label(&cupti));
-        return Err(Rejection { cause: cause::CUPTI_TOO_OLD, evidence });
+        return Err(Rejection { cause: CauseId::ToolOlderThanDriver, evidence });
     }
     Ok(cupti)
 }
@@ -135,11 +135,14 @@ pub fn unknown_gpu(cupti: &Cupti, gpus: &[Gpu]) -> Option<Rejection> {
     let gpu = gpus.iter().find(|gpu| cupti.knows(gpu.capability) == Some(false))?;
     let label = label(cupti);
     Some(if gpu.capability.is_retired() {
-        Rejection { cause: cause::GPU_TOO_OLD, evidence: format!("{label} has dropped this GPU ({gpu})") }
+        Rejection {
+            cause: CauseId::GpuUnsupportedByTool,
+            evidence: format!("{label} has dropped this GPU ({gpu})"),
+        }
     } else {
         let needed = gpu.capability.first_cupti().map(|first| format!("; it needs CUPTI {first} or later"));
         let evidence = format!("{label} is older than this GPU ({gpu}){}", needed.unwrap_or_default());
-        Rejection { cause: cause::CUPTI_TOO_OLD, evidence }
+        Rejection { cause: CauseId::ToolOlderThanDriver, evidence }
     })
 }
 
@@ -155,13 +158,15 @@ fn refusal(cupti: &Cupti, code: Code, gpus: &[Gpu]) -> Rejection {
     unknown_gpu(cupti, gpus).unwrap_or(Rejection { cause: cause_of(code), evidence })
 }
 
-pub fn cause_of(code: Code) -> &'static str {
+pub fn cause_of(code: Code) -> CauseId {
     match code.0 {
-        error::MULTIPLE_SUBSCRIBERS | error::MAX_LIMIT_REACHED => cause::SUBSCRIBER_CONFLICT,
-        error::INSUFFICIENT_PRIVILEGES if warplight_core::sandbox::is_gvisor() => cause::SANDBOX,
-        error::INSUFFICIENT_PRIVILEGES => cause::NO_PERMISSION,
-        error::INVALID_DEVICE => cause::CUPTI_TOO_OLD,
-        _ => cause::CUPTI_ERROR,
+        error::MULTIPLE_SUBSCRIBERS | error::MAX_LIMIT_REACHED => CauseId::CuptiSubscriberConflict,
+        error::INSUFFICIENT_PRIVILEGES if warplight_core::sandbox::is_gvisor() => {
+            CauseId::SandboxBlocksIoctls
+        }
+        error::INSUFFICIENT_PRIVILEGES => CauseId::TegraPermissions,
+        error::INVALID_DEVICE => CauseId::ToolOlderThanDriver,
+        _ => CauseId::CuptiError,
     }
 }
 

@@ -6,9 +6,9 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use warplight_core::CauseId;
 use warplight_cupti::Version;
 use warplight_log::format::Status;
-use warplight_log::records::cause;
 use warplight_log::{Windows, clock};
 
 use super::Tracer;
@@ -28,7 +28,7 @@ pub fn start(tracer: &'static Tracer) {
     match process::spawn(c"warplight-cuda", || tracer.run_flusher()) {
         Ok(()) => tracer.requests.flusher_started(),
         Err(error) => {
-            tracer.recorder.problem(cause::CUPTI_ERROR, format!("no thread to flush CUPTI with: {error}"))
+            tracer.recorder.problem(CauseId::CuptiError, format!("no thread to flush CUPTI with: {error}"))
         }
     }
 }
@@ -46,7 +46,7 @@ impl Tracer {
             Answer::TimedOut => {
                 let seconds = FLUSH_TIMEOUT.as_secs();
                 let evidence = format!("CUPTI did not answer the flush {occasion} within {seconds} s");
-                self.recorder.problem(cause::FLUSH_HUNG, evidence);
+                self.recorder.problem(CauseId::FlushHung, evidence);
                 false
             }
             Answer::StillStuck => false,

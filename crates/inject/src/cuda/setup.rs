@@ -4,12 +4,14 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
+use warplight_core::CauseId;
+use warplight_core::config::Trigger;
 use warplight_cupti::abi::{activity_attribute, domain, driver_call, event, kind, runtime_call};
 use warplight_cupti::driver::Driver;
 use warplight_cupti::{Code, Subscriber, Version};
+use warplight_log::clock;
 use warplight_log::format::Status;
-use warplight_log::records::{CudaStarted, CuptiLoaded, cause};
-use warplight_log::{Trigger, clock};
+use warplight_log::records::{CudaStarted, CuptiLoaded};
 
 use super::choose::{self, Rejection};
 use super::clock::CuptiClock;
@@ -41,10 +43,10 @@ pub fn start(recorder: &'static Recorder, forked_after_cuda: bool) {
     recorder.fact(0, &CudaStarted { driver_version: driver_version.unwrap_or(0).into() }, b"");
     if forked_after_cuda {
         return recorder
-            .problem(cause::FORKED_AFTER_CUDA, "the process was forked after its parent had started CUDA");
+            .problem(CauseId::ForkAfterCuinit, "the process was forked after its parent had started CUDA");
     }
     let request = counters::request();
-    let named = recorder.settings.cupti.as_deref();
+    let named = recorder.config.cupti.as_deref();
     let (cupti, subscriber) =
         match choose::subscribe(named, driver_version, request.is_some(), callbacks::on_event) {
             Ok(chosen) => chosen,
@@ -73,7 +75,7 @@ pub fn start(recorder: &'static Recorder, forked_after_cuda: bool) {
     tracer.listen(subscriber);
     if let Some(request) = request {
         counters::start(tracer, subscriber, request);
-    } else if recorder.settings.cuda {
+    } else if recorder.config.sources.cuda {
         tracer.trace(subscriber);
     }
 }
@@ -81,13 +83,13 @@ pub fn start(recorder: &'static Recorder, forked_after_cuda: bool) {
 impl Tracer {
     fn listen(&self, subscriber: Subscriber) {
         if self.cupti.version >= Version::UNTESTED {
-            self.recorder.problem(cause::CUPTI_UNTESTED, choose::label(&self.cupti));
+            self.recorder.problem(CauseId::CuptiUntested, choose::label(&self.cupti));
         }
         if self.cupti.version >= Version::STATE_DOMAIN {
             let _ = self.cupti.enable_domain(subscriber, domain::STATE);
         }
         let _ = self.cupti.enable_callback(subscriber, domain::RESOURCE, event::CUINIT_FINISHED);
-        if self.recorder.settings.trigger == Trigger::ProfilerApi {
+        if self.recorder.config.trigger == Trigger::ProfilerApi {
             for call in [driver_call::PROFILER_START, driver_call::PROFILER_STOP] {
                 self.check(
                     "watching cudaProfilerStart and Stop",
@@ -119,7 +121,7 @@ impl Tracer {
         {
             self.explained.store(true, Relaxed);
         }
-        let (settings, version) = (self.recorder.settings, self.cupti.version);
+        let (config, version) = (self.recorder.config, self.cupti.version);
         let optional = [
             (kind::MEMCPY2, "tracing copies between GPUs", true),
             (kind::RUNTIME, "tracing runtime calls", true),
@@ -130,8 +132,8 @@ impl Tracer {
             (kind::DEVICE, "listing devices", true),
             (kind::CONTEXT, "listing contexts", true),
             (kind::OVERHEAD, "tracing overheads", true),
-            (kind::MEMORY2, "tracing allocations", settings.allocations),
-            (kind::GRAPH_TRACE, "tracing whole graphs", settings.whole_graphs),
+            (kind::MEMORY2, "tracing allocations", config.sources.allocations),
+            (kind::GRAPH_TRACE, "tracing whole graphs", config.sources.whole_graphs),
         ];
         for (kind, what, _) in optional.into_iter().filter(|(_, _, wanted)| *wanted) {
             if !self.check(what, self.cupti.enable(kind)) && [kind::RUNTIME, kind::DRIVER].contains(&kind) {
@@ -162,11 +164,11 @@ impl Tracer {
             "so records were collected only as buffers filled and at exit, and a kill loses more"
         };
         let evidence = format!("{} is the first release of 13.0; {outcome}", choose::label(&self.cupti));
-        self.recorder.problem(cause::FLUSH_UNSAFE, evidence);
+        self.recorder.problem(CauseId::CuptiFlushUnsafe, evidence);
     }
 
     /// Logs the first cause of missing records.
-    pub(super) fn explain(&self, cause: &str, evidence: impl std::fmt::Display) {
+    pub(super) fn explain(&self, cause: CauseId, evidence: impl std::fmt::Display) {
         if !self.explained.swap(true, Relaxed) {
             self.recorder.problem(cause, evidence);
         }

@@ -2,11 +2,11 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use warplight_core::CauseId;
 use warplight_cupti::abi::activity_attribute;
 use warplight_cupti::driver::Driver;
 use warplight_log::clock;
 use warplight_log::format::Status;
-use warplight_log::records::cause;
 
 use super::Tracer;
 use super::buffers::{Deliveries, Held};
@@ -58,11 +58,11 @@ impl Tracer {
                     .give_way("buffers that warplight lent to CUPTI were delivered to another profiler");
             }
         }
-        self.explain(cause::IN_CALL_AT_EXIT, "the flush at exit did not bring back every buffer");
+        self.explain(CauseId::ThreadInCallAtExit, "the flush at exit did not bring back every buffer");
     }
 
     fn give_way(&self, evidence: &str) {
-        self.explain(cause::SUBSCRIBER_CONFLICT, evidence);
+        self.explain(CauseId::CuptiSubscriberConflict, evidence);
         self.taken_over.store(true, Relaxed);
         // The setting holds for the other profiler's buffers too, and those may not be zeroed.
         let _ = self.cupti.set(activity_attribute::ZEROED_BUFFERS, false);

@@ -16,12 +16,11 @@ mod windowing;
 
 use std::sync::Mutex;
 
-use warplight_log::Trigger;
-use warplight_log::records::Attributes;
-
 pub use live::idle::forget_parent;
 pub use registry::log_inherited;
 pub use scope::admits;
+use warplight_core::config::Trigger;
+use warplight_log::records::Attributes;
 
 use crate::recorder::Recorder;
 

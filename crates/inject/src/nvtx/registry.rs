@@ -3,7 +3,8 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use warplight_log::records::{CategoryName, DomainName, FirstRangeId, Place, cause};
+use warplight_core::CauseId;
+use warplight_log::records::{CategoryName, DomainName, FirstRangeId, Place};
 
 use crate::list::List;
 use crate::lock;
@@ -52,11 +53,13 @@ pub fn name_category(recorder: &Recorder, domain: u32, category: u32, name: &[u8
 pub fn register_string(recorder: &Recorder, text: &[u8]) -> usize {
     let mut strings = lock(&recorder.nvtx.registering);
     let was_few = strings.stored < MANY_STRINGS;
-    let handle = strings.register(text, &recorder.settings.report);
+    let handle = strings.register(text, &recorder.config.report);
     if was_few && strings.stored == MANY_STRINGS {
         let latest = String::from_utf8_lossy(&text[..text.len().min(80)]);
-        recorder
-            .problem(cause::NAMES_GROW, format!("it registered 10,000 names, the last of them {latest:?}"));
+        recorder.problem(
+            CauseId::NvtxNamesGrow,
+            format!("it registered 10,000 names, the last of them {latest:?}"),
+        );
     }
     handle.unwrap_or_else(|| {
         limit_reached(recorder, "no memory for more registered strings; later ones are empty");
@@ -91,6 +94,6 @@ pub fn log_inherited(recorder: &Recorder) {
 pub fn limit_reached(recorder: &Recorder, what: &str) {
     static SAID: AtomicBool = AtomicBool::new(false);
     if !SAID.swap(true, Relaxed) {
-        recorder.problem(cause::NVTX_LIMIT, what);
+        recorder.problem(CauseId::NvtxLimit, what);
     }
 }

@@ -6,7 +6,8 @@ use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use warplight_counters::{OpenRange, Request};
+use warplight_core::patterns::{OpenRange, RangeFilter};
+use warplight_counters::Request;
 
 use super::thread::Thread;
 use super::{Event, registry};
@@ -109,7 +110,7 @@ pub fn end(thread: &mut Thread, id: u64) {
 pub fn admits(request: &Request) -> bool {
     let judge = |pushed: &[OpenRange]| {
         with_started(|started| {
-            let matches = |filter: &warplight_counters::RangeFilter| filter.matches(pushed, started.values());
+            let matches = |filter: &RangeFilter| filter.matches(pushed, started.values());
             (request.inside.is_empty() || request.inside.iter().any(matches))
                 && !request.outside.iter().any(matches)
         })

@@ -16,7 +16,6 @@ use foldhash::fast::FixedState;
 use warplight_log::format::MAX_TEXT;
 use warplight_log::{Mapping, Undisturbed, suits_mappings};
 
-use crate::destination;
 use crate::list::List;
 
 const BLOCK_WORDS: usize = 1 << 17;
@@ -132,7 +131,13 @@ fn move_out(block: &'static Mapping, folder: &Path) {
     let attempt = |folder: &Path| {
         let file = File::create_new(folder.join(&name)).ok()?;
         fs::remove_file(folder.join(&name)).ok()?;
-        if !suits_mappings(&file) || !destination::storage()?.has_room(&file, BLOCK_WORDS as u64 * 8) {
+        if !suits_mappings(&file)
+            || !warplight_log::storage::has_room(
+                &crate::process::config()?.storage,
+                &file,
+                BLOCK_WORDS as u64 * 8,
+            )
+        {
             return None;
         }
         block.move_to(&file).ok()

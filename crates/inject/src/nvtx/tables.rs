@@ -5,8 +5,6 @@
 
 use std::ffi::{c_int, c_void};
 
-use warplight_log::Live;
-
 use super::calls::{self, Extended, Narrow, Wide};
 use super::live::idle;
 use super::payload;
@@ -95,7 +93,7 @@ pub unsafe extern "C" fn InitializeInjectionNvtx2(
     guard(None, || {
         // SAFETY: NVTX answers with null or a static table of that type.
         let get_module = unsafe { get_table(CALLBACKS_TABLE).cast::<Callbacks>().as_ref() }?.get_module?;
-        let on_demand = crate::live::mode() == Some(&Live::OnDemand);
+        let on_demand = crate::live::mode().is_some_and(|it| it.is_on_demand());
         for (module, functions) in MODULES.into_iter().chain(ON_DEMAND.into_iter().filter(|_| on_demand)) {
             let (mut table, mut size) = (std::ptr::null(), 0);
             // SAFETY: on success `table` has `size` entries, each null or the address of a slot.

@@ -75,7 +75,7 @@ impl Thread {
         }
         if wanted {
             self.log(Place::new(domain, depth).0, event, |ticks| Push { ticks });
-        } else if self.recorder.settings.nvtx {
+        } else if self.recorder.config.sources.nvtx {
             let push = self.unlogged(domain, depth, event);
             self.stack(domain).unlogged.push(push, event.name);
         }
@@ -95,7 +95,7 @@ impl Thread {
         };
         stack.depth = depth;
         let held = stack.holding.pop_if(|holder| *holder == depth).is_some();
-        if wanted || !stack.unlogged.pop(depth) && self.recorder.settings.nvtx {
+        if wanted || !stack.unlogged.pop(depth) && self.recorder.config.sources.nvtx {
             self.log(Place::new(domain, depth).0, Event::default(), |ticks| Pop { ticks });
         }
         self.release_window(held);
@@ -113,7 +113,7 @@ impl Thread {
             self.log(Place::new(domain, 0).0, event, |ticks| Start { ticks, id, thread });
             return id | holds;
         }
-        if self.recorder.settings.nvtx {
+        if self.recorder.config.sources.nvtx {
             lock(&self.recorder.nvtx.unlogged).insert(id, self.unlogged(domain, 0, event), event.name);
         }
         id | holds | BEGAN_UNLOGGED
@@ -179,7 +179,7 @@ impl Thread {
         if edges != self.edges {
             self.cross_edges(edges);
         }
-        edges % 2 == 1 && self.recorder.settings.nvtx
+        edges % 2 == 1 && self.recorder.config.sources.nvtx
     }
 
     #[cold]

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use warplight_log::Trigger;
+use warplight_core::config::Trigger;
 use warplight_log::records::Attributes;
 
 use super::{Event, registry};
@@ -20,7 +20,7 @@ pub struct TriggerRange(String);
 impl TriggerRange {
     pub fn new(trigger: &Trigger) -> Option<Self> {
         match trigger {
-            Trigger::Range(range) => Some(Self(range.clone())),
+            Trigger::Range(range) => Some(Self(range.0.clone())),
             _ => None,
         }
     }

@@ -4,6 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use warplight_core::config::Keep;
 use zerocopy::IntoBytes;
 
 use super::{Disk, Log, check_size_limit, reserve, reserve_blocks, snapshot, write_at};
@@ -11,12 +12,13 @@ use crate::board::{PREVIOUS_WORD, SLOT_WORDS, Slot};
 use crate::descriptor::Descriptor;
 use crate::format::{BOARD_STREAM, CHUNK_HEAD_WORDS, ChunkHead, FACTS_STREAM, Status, WINDOW_TOO_LARGE};
 use crate::ring::{Extent, Limits, Retired, Ring};
-use crate::{Keep, Mapping, Undisturbed, Windows, clock};
+use crate::{Mapping, Undisturbed, Windows, clock};
 
 /// How long a live log that found no room waits before it tries again.
 const RETRY_NS: i64 = 1_000_000_000;
 
-pub(super) struct Reuse {
+/// The limit of a log that reuses its chunks.
+pub struct Cap {
     pub keep: Keep,
     /// A window that waits to be saved keeps its chunks, until the log has this size.
     pub windows: Option<Windows>,
@@ -36,13 +38,13 @@ struct Board {
     written: Vec<u64>,
 }
 
-impl Reuse {
+impl Cap {
     fn keep_from(&self) -> i64 {
         self.windows.as_ref().and_then(Windows::unsaved_since).unwrap_or(i64::MAX)
     }
 
     /// The most that one of this many streams may hold open, so that the past gets most of the room.
-    pub fn share(&self, streams: usize) -> usize {
+    pub(super) fn share(&self, streams: usize) -> usize {
         (self.keep.bytes / (4 * streams.max(8) as u64)) as usize
     }
 }
@@ -56,14 +58,14 @@ impl Log {
 
     fn new_board(&self) -> Option<&'static Mapping> {
         let _undisturbed = Undisturbed::begin();
-        let reuse = self.reuse.as_ref().filter(|reuse| self.resumes(reuse))?;
+        let cap = self.cap.as_ref().filter(|cap| self.resumes(cap))?;
         let mut disk = self.disk();
         let count = disk.layout.boards.len();
-        let bytes = (self.page << (count / 4).min(4)).min(reuse.share(1)).next_multiple_of(self.page);
+        let bytes = (self.page << (count / 4).min(4)).min(cap.share(1)).next_multiple_of(self.page);
         let head = ChunkHead { bytes, stream: BOARD_STREAM, sequence: count as u32 };
         let previous = self.get(Status::LastBoard);
         let attempt = |disk: &mut Disk| {
-            let (memory, offset) = self.claim(reuse, disk, head, self.page)?;
+            let (memory, offset) = self.claim(cap, disk, head, self.page)?;
             let mut first = vec![0; memory.words().len()];
             first[..CHUNK_HEAD_WORDS].copy_from_slice(&snapshot(&memory.words()[..CHUNK_HEAD_WORDS]));
             first[PREVIOUS_WORD] = previous;
@@ -84,19 +86,19 @@ impl Log {
 
     /// Whether the log takes chunks. One that has stopped tries again, but not within the same window,
     /// whose report says up to when it is complete.
-    pub(super) fn resumes(&self, reuse: &Reuse) -> bool {
+    pub(super) fn resumes(&self, cap: &Cap) -> bool {
         let stopped = self.get(Status::StoppedAt).cast_signed();
-        if stopped != 0 && stopped < reuse.keep_from().min(clock::realtime() - RETRY_NS) {
+        if stopped != 0 && stopped < cap.keep_from().min(clock::realtime() - RETRY_NS) {
             self.set(Status::StoppedAt, 0);
         }
         self.get(Status::StoppedAt) == 0
     }
 
     /// The next chunk of a stream, of at least `least` bytes.
-    pub(super) fn turn(&self, reuse: &Reuse, head: ChunkHead, least: usize) -> io::Result<Arc<Mapping>> {
+    pub(super) fn turn(&self, cap: &Cap, head: ChunkHead, least: usize) -> io::Result<Arc<Mapping>> {
         let mut disk = self.disk();
         disk.layout.ring.retire(head.stream, clock::realtime());
-        let (memory, offset) = self.claim(reuse, &mut disk, head, least)?;
+        let (memory, offset) = self.claim(cap, &mut disk, head, least)?;
         if head.stream != FACTS_STREAM {
             disk.layout.ring.open(head.stream, Extent { offset, bytes: memory.words().len() as u64 * 8 });
         }
@@ -112,23 +114,17 @@ impl Log {
         Ok(memory)
     }
 
-    fn claim(
-        &self,
-        reuse: &Reuse,
-        disk: &mut Disk,
-        head: ChunkHead,
-        least: usize,
-    ) -> io::Result<(Mapping, u64)> {
-        let age = reuse.keep.time.map(|time| time.as_nanos() as i64);
+    fn claim(&self, cap: &Cap, disk: &mut Disk, head: ChunkHead, least: usize) -> io::Result<(Mapping, u64)> {
+        let age = cap.keep.time.map(|time| time.as_nanos() as i64);
         let limits = Limits {
-            bytes: reuse.keep.bytes,
+            bytes: cap.keep.bytes,
             stale_before: age.map_or(i64::MIN, |age| self.get(Status::ActiveAt).cast_signed() - age),
-            keep_from: reuse.keep_from(),
+            keep_from: cap.keep_from(),
         };
-        let most = if limits.keep_from == i64::MAX { u64::MAX } else { reuse.window_limit };
+        let most = if limits.keep_from == i64::MAX { u64::MAX } else { cap.window_limit };
         // A disk that has filled up is one more limit.
         self.claim_within(limits, most, disk, head, least).or_else(|error| {
-            if reuse.windows.is_none() {
+            if cap.windows.is_none() {
                 self.set(Status::HeldBackBy, super::errno(&error) as u64);
             }
             self.claim_within(Limits { bytes: self.get(Status::Length), ..limits }, most, disk, head, least)

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use foldhash::HashMap;
+use warplight_core::CauseId;
 use warplight_log::Record;
 use warplight_log::records::{self as log, Body, ClockReading, WindowCalls};
 
@@ -56,7 +57,9 @@ impl Facts {
             let cuda = self.cuda.get_or_insert_default();
             (cuda.cupti_version, cuda.cupti_path) = (Some(version as u32), Some(text(path)));
         } else if let Some((_, problem)) = record.get::<log::Problem>() {
-            self.problems.extend(text(problem).split_once(' ').map(|(id, detail)| Problem::new(id, detail)));
+            self.problems.extend(
+                text(problem).split_once(' ').map(|(id, detail)| Problem::new(CauseId::parse(id), detail)),
+            );
         } else if let Some((log::CudaReady { after_ns }, _)) = record.get() {
             self.cuda.get_or_insert_default().cuinit_ns = Some(after_ns);
         } else if let Some((_, file)) = record.get::<log::Windowed>() {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use tempfile::TempPath;
+use warplight_core::CauseId;
 use warplight_log::board::OpenRange;
 use warplight_log::format::Status;
 use warplight_log::records::{Place, WholeRange, WindowCalls};
@@ -94,8 +95,8 @@ pub fn hold_still(reader: &mut LogReader, path: &Path) -> Result<Arc<TempPath>> 
     let folder = std::env::temp_dir();
     let file = tempfile::Builder::new().prefix("warplight-").tempfile().map_err(Error::write(&folder))?;
     let all = Excerpt { from: reader.wanted_since(), until: i64::MAX, ..Excerpt::default() };
-    all.copy(reader, file.as_file()).map_err(|error| match crate::cause::of_write(&error) {
-        crate::cause::UNWRITABLE => Error::read(path)(error),
+    all.copy(reader, file.as_file()).map_err(|error| match crate::cause_of_write(&error) {
+        CauseId::ReportUnwritable => Error::read(path)(error),
         _ => Error::write(&folder)(error),
     })?;
     Ok(Arc::new(file.into_temp_path()))

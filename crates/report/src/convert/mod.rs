@@ -16,36 +16,27 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use warplight_core::CauseId;
 use warplight_log::format::{FACTS_STREAM, LIVE_VERSION, PASSING_STREAM, Status};
-use warplight_log::records::cause::{FLUSH_HUNG, IN_CALL_AT_EXIT, SUBSCRIBER_CONFLICT};
 use warplight_log::records::{self, Body};
 use warplight_log::{Chunk, LogReader, OpenError};
 
 use crate::batch::Batcher;
 use crate::folder::RUNS;
+use crate::logs::WriterEnd;
 use crate::tables::TABLES;
 use crate::{
-    Clocks, Ending, Error, Exit, FORMAT_VERSION, Losses, Named, Problem, Process, Result, Stored, cause,
+    Clocks, Ending, Error, FORMAT_VERSION, Losses, Named, Problem, Process, Result, Stored, cause_of_write,
 };
-
-/// How a log's writer stands, as far as the reader can tell.
-#[derive(Clone, Copy, Debug)]
-pub struct Fate {
-    /// What to call it if the log has no end mark.
-    pub unmarked: Ending,
-    pub exit: Option<Exit>,
-    /// When it was last known to be alive, in real time.
-    pub alive_until: Option<i64>,
-}
 
 /// A log as it was when it was opened. Decoding it twice gives the same rows, even if it has grown.
 #[derive(Clone)]
-pub struct Snapshot {
+pub(crate) struct Snapshot {
     path: PathBuf,
     /// What is read in place of a live log that may still be written.
     copy: Option<Arc<tempfile::TempPath>>,
     chunks: Vec<Chunk>,
-    fate: Fate,
+    end: WriterEnd,
     damage: Option<warplight_log::Damage>,
 }
 
@@ -85,15 +76,15 @@ fn holds_facts(reader: &LogReader, chunk: &Chunk) -> bool {
 }
 
 impl Snapshot {
-    pub fn take(path: &Path, fate: Fate) -> Result<Self> {
+    pub fn take(path: &Path, end: WriterEnd) -> Result<Self> {
         let mut reader = open_log(path)?;
-        let may_change = reader.is_live() && !reader.is_excerpt() && fate.unmarked != Ending::Cut;
+        let may_change = reader.is_live() && !reader.is_excerpt() && end.unmarked != Ending::Cut;
         let copy = may_change.then(|| live::hold_still(&mut reader, path)).transpose()?;
         if let Some(copy) = &copy {
             reader = open_log(copy)?;
         }
         let chunks = reader.index().map_err(Error::read(path))?;
-        Ok(Self { path: path.to_owned(), copy, chunks, fate, damage: reader.damage() })
+        Ok(Self { path: path.to_owned(), copy, chunks, end, damage: reader.damage() })
     }
 
     fn job_edges(&self, facts: &facts::Facts) -> Vec<i64> {
@@ -172,7 +163,7 @@ impl Snapshot {
 
         let damage = self.damage.or(reader.damage());
         let moment = |status| Some(reader.status(status).cast_signed()).filter(|&time| time != 0);
-        let last_seen = self.fate.alive_until.max(moment(Status::SeenAt)).max(moment(Status::WrittenUpTo));
+        let last_seen = self.end.alive_until.max(moment(Status::SeenAt)).max(moment(Status::WrittenUpTo));
         let alive_until = moment(Status::StoppedAt).or(moment(Status::ExitedAt)).or(last_seen);
         let ended = alive_until
             .filter(|_| damage.is_none())
@@ -188,20 +179,20 @@ impl Snapshot {
             out.clear_board(if outlived { i64::MAX } else { ended })?;
         }
         let until = stretch.and_then(|stretch| stretch.until).filter(|&until| outlived || until <= ended);
-        let fate =
-            if outlived { Fate { unmarked: Ending::Running, exit: None, ..self.fate } } else { self.fate };
+        let end =
+            if outlived { WriterEnd { unmarked: Ending::Running, exit: None, ..self.end } } else { self.end };
         if let Some(damage) = damage {
             let detail = format!("{} is {damage}; every record before that was kept", self.path.display());
-            out.facts.problems.push(Problem::new(cause::LOG_DAMAGED, detail));
+            out.facts.problems.push(Problem::new(CauseId::LogDamaged, detail));
         }
-        describe(&reader, fate, until.unwrap_or(ended), until, out)
+        describe(&reader, end, until.unwrap_or(ended), until, out)
     }
 }
 
 /// `until` is the end of a live log's stretch, if the process lasted that long.
 fn describe(
     reader: &LogReader,
-    fate: Fate,
+    end: WriterEnd,
     ended_ns: i64,
     until: Option<i64>,
     out: Output<'_>,
@@ -213,9 +204,9 @@ fn describe(
     let moment = |status| {
         Some(count(status).cast_signed()).filter(|&time| time != 0).map(|time| timeline.realtime(time))
     };
-    let ending = if count(Status::ExitedAt) == 0 { fate.unmarked } else { Ending::Exited };
-    let stops_cuda = [FLUSH_HUNG, IN_CALL_AT_EXIT, SUBSCRIBER_CONFLICT];
-    let cuda_stopped = facts.problems.iter().any(|problem| stops_cuda.contains(&problem.id.as_str()));
+    let ending = if count(Status::ExitedAt) == 0 { end.unmarked } else { Ending::Exited };
+    let stops_cuda = [CauseId::FlushHung, CauseId::ThreadInCallAtExit, CauseId::CuptiSubscriberConflict];
+    let cuda_stopped = facts.problems.iter().any(|problem| stops_cuda.contains(&problem.id));
     // Nothing is missing from after the last window, however the process ended.
     let closed = facts.last_window_closed.map(|time| timeline.realtime(time)).or(until);
     let limits = [
@@ -227,8 +218,8 @@ fn describe(
     if count(Status::StoppedAt) != 0 {
         let error = io::Error::from_raw_os_error(count(Status::StoppedBy) as i32);
         let mut detail = format!("the log stopped growing at {:.1} MB", count(Status::Length) as f64 / 1e6);
-        let id = cause::of_write(&error);
-        if id != cause::WINDOW_TOO_LARGE {
+        let id = cause_of_write(&error);
+        if id != CauseId::WindowTooLarge {
             detail += &format!(": {error}");
         }
         facts.problems.push(Problem::new(id, detail));
@@ -236,7 +227,7 @@ fn describe(
     if count(Status::HeldBackBy) != 0 && count(Status::StoppedAt) == 0 {
         let error = io::Error::from_raw_os_error(count(Status::HeldBackBy) as i32);
         let detail = format!("the flight recorder kept less than `--keep-last` asks for: {error}");
-        facts.problems.push(Problem::new(cause::of_write(&error), detail));
+        facts.problems.push(Problem::new(cause_of_write(&error), detail));
     }
     kernel_thread_names.append(&mut facts.thread_names);
     let named =
@@ -258,7 +249,7 @@ fn describe(
         began_ns: preamble.identity.began_ns,
         ended_ns,
         ending,
-        exit: fate.exit,
+        exit: end.exit,
         complete_up_to_ns: limits
             .into_iter()
             .flatten()

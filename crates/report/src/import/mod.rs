@@ -18,12 +18,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::{fs, thread};
 
+use warplight_core::progress::Progress;
+
 use self::input::Content;
 pub(crate) use self::input::stem;
 pub(crate) use self::scratch::Scratch;
 use self::store::{Refusal, Store};
-use crate::recovery::join;
-use crate::{Error, Process, Progress, Result, folder};
+use crate::threads::join;
+use crate::{Error, Process, Result, folder};
 
 const MAX_NAME_BYTES: usize = 1 << 20;
 /// Each import has its own buffers, so more at once would cost memory.

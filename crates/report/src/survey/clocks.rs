@@ -6,12 +6,12 @@
 use std::collections::BTreeMap;
 use std::thread;
 
-use warplight_log::ranks::RankSet;
+use warplight_core::RankSet;
 
 use super::collectives::Collectives;
 use super::{Alignment, Member};
-use crate::recovery::join;
 use crate::tables::Kernel;
+use crate::threads::join;
 
 /// How many hosts that matched no other are kept for later ones to match, besides the reference.
 const MAX_ANCHORS: usize = 4;

@@ -1,10 +1,10 @@
 //! Which of a job's ranks the inputs lack.
 
-use warplight_log::ranks::RankSet;
+use warplight_core::{CauseId, RankSet};
 
 use super::Party;
+use crate::Problem;
 use crate::job::Roll;
-use crate::{Problem, cause};
 
 pub(super) fn ranks(party: &Party<'_>) -> Option<Problem> {
     let rolls = party.sources.iter().filter_map(|source| source.roll.clone());
@@ -42,5 +42,5 @@ pub(super) fn ranks(party: &Party<'_>) -> Option<Problem> {
         None => format!("in {}, ", job.launcher),
     });
     (!findings.is_empty())
-        .then(|| Problem::new(cause::RANK_MISSING, job.unwrap_or_default() + &findings.join("; ")))
+        .then(|| Problem::new(CauseId::RankMissing, job.unwrap_or_default() + &findings.join("; ")))
 }

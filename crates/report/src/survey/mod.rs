@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use warplight_log::ranks::RankSet;
+use warplight_core::RankSet;
 
 pub use self::clocks::{Basis, HostClock};
 use crate::job::Roll;

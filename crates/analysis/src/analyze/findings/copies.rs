@@ -1,12 +1,12 @@
 //! Copies that are slower, smaller or less hidden than they could be.
 
+use warplight_core::text::{bytes, counted, duration, with_commas};
 use warplight_report::labels::Direction;
 
 use super::super::names::Name;
 use super::super::sweep::Usage;
 use super::super::work::{Kind, Transfer};
 use super::{Draft, Ledger, Sum, View};
-use crate::text::{bytes, counted, duration, with_commas};
 
 /// Below this, starting a copy costs more than moving its bytes.
 const TINY_BYTES: u64 = 64 << 10;

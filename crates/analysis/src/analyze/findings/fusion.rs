@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use foldhash::HashMap;
+use warplight_core::text::{counted, duration, shortened};
 
 use super::super::names::{Name, gist};
 use super::super::sweep::Usage;
 use super::super::work::{Kind, Op, Shape, is_tiled};
 use super::{Draft, EXAMPLES, Sum, View};
-use crate::text::{counted, duration, shortened};
 
 /// A kernel is short if its launches of one shape average no more than this.
 const SHORT_NS: f64 = 10_000.0;

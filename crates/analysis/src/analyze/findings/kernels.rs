@@ -1,12 +1,12 @@
 //! Kernels whose launch shape leaves much of the GPU unused.
 
+use warplight_core::text::{bytes, counted, duration};
 use warplight_report::Device;
 
 use super::super::names::Name;
 use super::super::work::{Geometry, Kind, is_of_a_library, is_tiled};
 use super::{Draft, Ledger, Sum, View};
 use crate::occupancy::{Limiter, theoretical};
-use crate::text::{bytes, counted, duration};
 
 /// A shorter kernel is bound by latency, whatever its shape.
 const MIN_KERNEL_NS: f64 = 10_000.0;

@@ -1,12 +1,13 @@
 //! Idle time that the CPU causes: by launching too slowly, or by being busy with something else.
 
+use warplight_core::text::{counted, duration, with_commas};
+
 use super::super::cpu::{Hold, Thread};
 use super::super::idle::Gap;
 use super::super::names::Name;
 use super::super::sweep::overlap;
 use super::stalls::SLOW_NS;
 use super::{Draft, LAUNCH_GAP_NS, Ledger, Sum, View};
-use crate::text::{counted, duration, with_commas};
 
 /// A stretch is launch-bound if the GPU waits for this many launches in a row,
 const MIN_WAITS: usize = 8;

@@ -12,6 +12,7 @@ mod stalls;
 use std::hash::Hash;
 
 use foldhash::HashMap;
+use warplight_core::text::{duration, with_commas};
 use warplight_report::Device;
 
 pub use self::ranks::{Collective, STRAGGLER, straggler};
@@ -23,7 +24,6 @@ use super::scene::Scene;
 use super::steps::Steps;
 use super::sweep::Usage;
 use super::work::{Op, Shape};
-use crate::text::{duration, with_commas};
 
 /// A finding that could win less than this share of the time is not worth a reader's.
 const MIN_SHARE: f64 = 0.05;

@@ -1,8 +1,9 @@
 //! Idle time while work was already queued. It is mentioned only where kernels are not the story.
 
+use warplight_core::text::{counted, duration};
+
 use super::super::model::Cause;
 use super::{Draft, Ledger, Sum, View};
-use crate::text::{counted, duration};
 
 pub fn stream_waits(view: &View<'_>) -> Option<Draft> {
     let mut kernels = Ledger::default();

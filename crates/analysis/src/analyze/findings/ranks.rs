@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use warplight_core::text::{counted, duration, with_commas};
+
 use super::super::model::{Activity, Finding, Gpu};
 use super::super::names::Name;
 use super::super::steps::{Typical, median};
 use super::super::work::Kind;
 use super::{Draft, Ledger, Sum, View};
-use crate::text::{counted, duration, with_commas};
 
 pub const STRAGGLER: &str = "straggler";
 /// Ranks whose recordings began at different times are tried this many collectives out of step.

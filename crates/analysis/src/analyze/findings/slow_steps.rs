@@ -1,9 +1,10 @@
 //! Steady steps that take much longer than the others.
 
+use warplight_core::text::{counted, duration, with_commas};
+
 use super::super::steps::{Step, median};
 use super::launches::whereabouts;
 use super::{Draft, Ledger, MIN_SHARE, View};
-use crate::text::{counted, duration, with_commas};
 
 /// Steps that cost little in all are mentioned only if one takes this many times the usual.
 const FAR_SLOWER: f64 = 1.5;

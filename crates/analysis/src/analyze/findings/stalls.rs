@@ -1,13 +1,13 @@
 //! CUDA calls that hold up the launching thread until the GPU runs dry.
 
 use foldhash::HashMap;
+use warplight_core::text::{bytes, counted};
 
 use super::super::cpu::{Cpu, Hold, Stall};
 use super::super::names::Name;
 use super::super::steps::median;
 use super::super::work::Kind;
 use super::{Draft, Ledger, Site, Sum, View};
-use crate::text::{bytes, counted};
 
 /// A call that should return at once is slow from here on.
 pub const SLOW_NS: i64 = 1_000_000;

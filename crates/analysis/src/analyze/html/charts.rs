@@ -2,9 +2,10 @@
 
 use std::fmt::{self, Formatter};
 
+use warplight_core::text::{duration, with_commas};
+
 use super::super::model::{Activity, Gpu, Parts, StepTime, StepTimes};
 use super::{Page, Prose, label};
-use crate::text::{duration, with_commas};
 
 const MAX_STEP_CHARTS: usize = 4;
 const MAX_BARS: usize = 200;

@@ -7,8 +7,9 @@ mod tables;
 
 use std::fmt::{self, Display, Formatter, Write};
 
+use warplight_core::text::{self, counted, duration, percent};
+
 use super::model::{Activity, Analysis, Cause, CpuRun, Gpu, Scope};
-use crate::text::{self, counted, duration, percent};
 
 /// With more GPUs, the page draws those that compute least and most, and those with a finding's figures.
 const MAX_GPUS: usize = 48;

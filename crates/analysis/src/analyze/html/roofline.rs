@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::fmt::{self, Formatter};
 
+use warplight_core::text::{bytes, duration, scaled, shortened};
+
 use super::super::roofline::{Point, Roofline};
 use super::label;
 use super::tables::{count, share, table, time};
-use crate::text::{bytes, duration, scaled, shortened};
 
 const MAX_POINTS: usize = 30;
 const MAX_ROOFS: usize = 6;

@@ -2,10 +2,11 @@
 
 use std::fmt::{self, Formatter};
 
+use warplight_core::text::{duration, percent, with_commas};
+
 use super::super::model::Analysis;
 use super::super::names::telling;
 use super::{Escaped, label};
-use crate::text::{duration, percent, with_commas};
 
 const MAX_ROWS: usize = 200;
 /// How much of a name shows when it is pointed at.

@@ -142,7 +142,7 @@ fn process_name(source: &Source<'_>) -> String {
     if let Some(clock) = source.report.clock(process) {
         let doubt = match clock.uncertainty_ns {
             Some(0) => String::new(),
-            Some(bound) => format!(", clock ±{}", crate::text::duration(bound as f64)),
+            Some(bound) => format!(", clock ±{}", warplight_core::text::duration(bound as f64)),
             None => ", wall clock".to_owned(),
         };
         return format!("{rank}{command} (pid {} on {}{doubt})", process.pid, clock.host);

@@ -4,8 +4,9 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex, OnceLock, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use std::time::{Duration, Instant};
 
+use warplight_core::CauseId;
 use warplight_core::sandbox::is_gvisor;
-use warplight_counters::{Waiting, cause};
+use warplight_counters::Waiting;
 use warplight_cupti::abi::{attribute, error, function_attribute};
 use warplight_cupti::profiler::{COMPANIONS, Chip, Failure, Plan, Session, Unsupported};
 use warplight_cupti::{Capability, Context, Cupti, Launch};
@@ -65,7 +66,7 @@ pub struct Counted {
 
 #[derive(Clone)]
 pub struct Trouble {
-    pub cause: &'static str,
+    pub cause: CauseId,
     pub evidence: String,
     /// The next launch would meet it too.
     pub lasting: bool,
@@ -87,7 +88,7 @@ impl Gpu {
 
     fn facts(&self, counter: &Counter, id: u32) -> Result<&Facts, Trouble> {
         let facts = self.facts.get_or_init(|| log_limits(counter, id));
-        facts.as_ref().map_err(|evidence| Trouble::lasting(cause::FAILED)(evidence.clone()))
+        facts.as_ref().map_err(|evidence| Trouble::lasting(CauseId::CountersFailed)(evidence.clone()))
     }
 
     /// The caller holds `launches` for writing. It fills in what the driver knows of the function, and
@@ -106,7 +107,8 @@ impl Gpu {
                 .map(|which| driver.function_attribute(launch, facts.handle, which).unwrap_or(NONE));
         self.has_counters.get_or_init(|| examine(counter, record.device, facts)).clone()?;
         // Earlier work may be waiting for another rank, and that rank for a turn. So none is held yet.
-        let becomes_idle = || self.idle.wait(driver, context).map_err(Trouble::passing(cause::FAILED));
+        let becomes_idle =
+            || self.idle.wait(driver, context).map_err(Trouble::passing(CauseId::CountersFailed));
         if !becomes_idle()? {
             return Ok(None);
         }
@@ -120,7 +122,7 @@ impl Gpu {
             let initialised = initialise(counter);
             let (profiler, memory) = (shared(&counter.profiler), alone(&self.memory));
             if counter.tracing.load(SeqCst) {
-                return Err(Trouble::lasting(cause::FAILED)(
+                return Err(Trouble::lasting(CauseId::CountersFailed)(
                     "another GPU's counters could not be read".into(),
                 ));
             }
@@ -148,7 +150,7 @@ impl Gpu {
                         "{said} for {seconds:.1} s: a tool outside the queue has GPU {}",
                         record.device
                     );
-                    return Err(Trouble::lasting(cause::BUSY)(evidence));
+                    return Err(Trouble::lasting(CauseId::PerfmonHeldByOther)(evidence));
                 }
                 Err(_) => drop((profiler, memory)),
             }
@@ -184,7 +186,7 @@ impl Gpu {
             (made, left_out) = chip.plan_one_pass(&counter.request.wanted_in_groups())?;
             let evidence =
                 format!("{sharing}, so from then on one pass was counted, without {}", listed(&left_out));
-            counter.say(cause::REPLAY_UNSAFE, &evidence);
+            counter.say(CauseId::ReplayUnsafe, &evidence);
         }
         Ok(plan.insert(Arc::new(made)).clone())
     }
@@ -244,7 +246,7 @@ fn initialise(counter: &Counter) -> Result<(), Failure> {
 fn examine(counter: &Counter, id: u32, facts: &Facts) -> Result<(), Trouble> {
     let (cupti, gpu) = (&counter.tracer.cupti, &facts.model);
     if gpu.capability < OLDEST {
-        return Err(Trouble::lasting(cause::UNSUPPORTED)(format!(
+        return Err(Trouble::lasting(CauseId::CountersUnsupported)(format!(
             "GPU {id} ({gpu}) is older than Turing (7.5)"
         )));
     }
@@ -253,11 +255,11 @@ fn examine(counter: &Counter, id: u32, facts: &Facts) -> Result<(), Trouble> {
     }
     let (cause, why) = match cupti.unsupported(facts.handle) {
         None => return Ok(()),
-        Some(Unsupported::Model) => (cause::UNSUPPORTED, "is of a model that it cannot count on"),
-        Some(Unsupported::Sli) => (cause::UNSUPPORTED, "is in an SLI group"),
-        Some(Unsupported::Virtual) => (cause::SHARED_GPU, "is a vGPU without profiling"),
-        Some(Unsupported::Confidential) => (cause::SHARED_GPU, "is in confidential computing mode"),
-        Some(Unsupported::Wsl) => (cause::WSL, "has no counters under this WSL"),
+        Some(Unsupported::Model) => (CauseId::CountersUnsupported, "is of a model that it cannot count on"),
+        Some(Unsupported::Sli) => (CauseId::CountersUnsupported, "is in an SLI group"),
+        Some(Unsupported::Virtual) => (CauseId::SharedGpuMode, "is a vGPU without profiling"),
+        Some(Unsupported::Confidential) => (CauseId::SharedGpuMode, "is in confidential computing mode"),
+        Some(Unsupported::Wsl) => (CauseId::WslLimits, "has no counters under this WSL"),
     };
     Err(Trouble::lasting(cause)(format!("{} says that GPU {id} ({gpu}) {why}", choose::label(cupti))))
 }
@@ -273,7 +275,7 @@ impl Wait<'_> {
             if queue.place.open().is_err() {
                 queue.place = Place::search();
             }
-            queue.place.limitation().inspect(|evidence| counter.say(cause::QUEUE_UNSHARED, evidence));
+            queue.place.limitation().inspect(|evidence| counter.say(CauseId::QueueNotShared, evidence));
             queue
         });
         let taken = queue.take(gpu, counter.request.queue_timeout, |obstacle| match obstacle {
@@ -283,14 +285,14 @@ impl Wait<'_> {
         match taken {
             Ok(turn) => Ok(Some(turn)),
             Err(refusal @ Refusal::Broken(_)) => {
-                counter.say(cause::QUEUE_UNSHARED, &queue.explain(&refusal));
+                counter.say(CauseId::QueueNotShared, &queue.explain(&refusal));
                 Ok(None)
             }
             Err(refusal) => {
                 let waited = (clock::realtime() - self.since) as f64 / 1e9;
                 let evidence =
                     format!("gave up on GPU {device} after {waited:.1} s: {}", queue.explain(&refusal));
-                Err(Trouble::lasting(cause::QUEUE_TIMEOUT)(evidence))
+                Err(Trouble::lasting(CauseId::QueueTimeout)(evidence))
             }
         }
     }
@@ -325,11 +327,11 @@ impl Counting {
 }
 
 impl Trouble {
-    fn lasting(cause: &'static str) -> impl Fn(String) -> Self {
+    fn lasting(cause: CauseId) -> impl Fn(String) -> Self {
         move |evidence| Self { cause, evidence, lasting: true }
     }
 
-    fn passing(cause: &'static str) -> impl Fn(String) -> Self {
+    fn passing(cause: CauseId) -> impl Fn(String) -> Self {
         move |evidence| Self { cause, evidence, lasting: false }
     }
 
@@ -339,19 +341,21 @@ impl Trouble {
         let cause = match failure.code().unwrap_or(0) {
             // The sandbox's refusal of a driver call reaches CUPTI as any of these.
             error::INSUFFICIENT_PRIVILEGES | error::NOT_SUPPORTED | error::UNKNOWN if is_gvisor() => {
-                return Self::lasting(records::cause::SANDBOX)(format!("this is gVisor, and {evidence}"));
+                return Self::lasting(CauseId::SandboxBlocksIoctls)(format!(
+                    "this is gVisor, and {evidence}"
+                ));
             }
-            error::INSUFFICIENT_PRIVILEGES => cause::NO_PERMISSION,
-            error::MULTIPLE_SUBSCRIBERS => records::cause::SUBSCRIBER_CONFLICT,
+            error::INSUFFICIENT_PRIVILEGES => CauseId::CountersAdminOnly,
+            error::MULTIPLE_SUBSCRIBERS => CauseId::CuptiSubscriberConflict,
             error::VIRTUALIZED | error::VIRTUALIZED_PRIVILEGES | error::CONFIDENTIAL | error::MIG => {
-                cause::SHARED_GPU
+                CauseId::SharedGpuMode
             }
             error::NOT_INITIALIZED if !has_companion() => {
                 let evidence = format!("{evidence}, which has no {} beside it", COMPANIONS[0]);
-                return Self::lasting(records::cause::CUPTI_NOT_FOUND)(evidence);
+                return Self::lasting(CauseId::CuptiLibraryNotFound)(evidence);
             }
-            error::HARDWARE_BUSY => return Self::passing(cause::BUSY)(evidence),
-            _ => return Self::passing(cause::FAILED)(evidence),
+            error::HARDWARE_BUSY => return Self::passing(CauseId::PerfmonHeldByOther)(evidence),
+            _ => return Self::passing(CauseId::CountersFailed)(evidence),
         };
         Self::lasting(cause)(evidence)
     }

@@ -20,7 +20,8 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::sync::{Mutex, OnceLock, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
-use warplight_counters::{Request, VARIABLE, cause, outcome};
+use warplight_core::CauseId;
+use warplight_counters::{Request, outcome};
 use warplight_cupti::abi::{cuda_error, domain};
 use warplight_cupti::driver::Driver;
 use warplight_cupti::{Call, Context, Launch, Subscriber};
@@ -63,7 +64,7 @@ struct Counter {
     sharing: OnceLock<String>,
     failures: AtomicU32,
     /// The causes that are in the log.
-    said: Mutex<Vec<&'static str>>,
+    said: Mutex<Vec<CauseId>>,
 }
 
 /// What a thread holds from a call's entry to its exit. Fields are dropped in this order.
@@ -85,7 +86,8 @@ thread_local! {
 /// `None` unless this is a job of `warplight kernels`.
 pub fn request() -> Option<&'static Request> {
     static READ: List<Option<Request>> = List::new();
-    let read = || READ.push(std::env::var(VARIABLE).ok().as_deref().and_then(Request::decode));
+    let read =
+        || READ.push(crate::process::config().and_then(|config| Request::decode(config.counters.as_ref()?)));
     READ.iter().next().unwrap_or_else(read).as_ref()
 }
 
@@ -114,7 +116,7 @@ pub fn start(tracer: &'static Tracer, subscriber: Subscriber, request: &'static 
     } else {
         let label = choose::label(&tracer.cupti);
         counter.say(
-            cause::CUPTI_TOO_OLD,
+            CauseId::CuptiTooOldForCounters,
             &format!("{label} has no Range Profiler, which came with 12.6 Update 2"),
         );
         counter.trace_instead();
@@ -183,7 +185,10 @@ impl Counter {
         match cupti.device_of(context).or_else(from_driver) {
             Ok(device) => Some(device),
             Err(errors) => {
-                self.say(cause::FAILED, &format!("the GPU of a launch could not be told: {errors}"));
+                self.say(
+                    CauseId::CountersFailed,
+                    &format!("the GPU of a launch could not be told: {errors}"),
+                );
                 None
             }
         }
@@ -306,7 +311,10 @@ impl Counter {
         match open.counting.take() {
             _ if call.result() != 0 && choice.is_selected() => {
                 choice.outcome = outcome::FAILED;
-                self.say(cause::FAILED, &format!("the driver refused a launch with error {}", call.result()));
+                self.say(
+                    CauseId::CountersFailed,
+                    &format!("the driver refused a launch with error {}", call.result()),
+                );
             }
             Some(counting) => counted = counting.finish(&self.tracer.cupti).map_err(|it| self.fail(&it)).ok(),
             None => {}
@@ -326,7 +334,7 @@ impl Counter {
     }
 
     /// Logs the first evidence of each cause.
-    fn say(&self, cause: &'static str, evidence: &str) {
+    fn say(&self, cause: CauseId, evidence: &str) {
         let mut said = lock(&self.said);
         if !said.contains(&cause) {
             said.push(cause);

@@ -95,7 +95,7 @@ impl Stack {
 impl Ranges {
     /// `None` unless ranges go to a live log.
     pub fn new(recorder: &'static Recorder, thread: u64, name: &[u8], parent: Option<&Self>) -> Option<Self> {
-        let keeper = recorder.live.as_ref().filter(|_| recorder.settings.nvtx)?;
+        let keeper = recorder.live.as_ref().filter(|_| recorder.config.sources.nvtx)?;
         let gauge = recorder.windows.as_ref().map_or(Gauge::always_open(), |windows| windows.gauge());
         let mut ranges = Self {
             recorder,

@@ -117,7 +117,7 @@ impl Pool {
         if let Some(numbered) = free.numbered.pop() {
             return Some(numbered);
         }
-        let room = recorder.live.as_ref()?.mode.keep().bytes / BYTES_PER_NUMBERED;
+        let room = recorder.live.as_ref()?.mode.keep()?.bytes / BYTES_PER_NUMBERED;
         let number = free.numbers;
         if number < MAX_NUMBERED.min(room as usize)
             && let Some(slot) = free.take(recorder)

@@ -1,0 +1,86 @@
+//! What each process of a running job is doing, read from its log, and which of them differ.
+
+pub mod compare;
+mod finished;
+
+use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
+
+use warplight_core::{Identity, Liveness};
+use warplight_log::clock;
+use warplight_log::format::Status;
+use warplight_report::Result;
+use warplight_report::logs::{self, JobLog, WriterState};
+use warplight_report::present::{Observer, Present};
+
+/// CUPTI's records lag by a flush interval and the queue of work. If none of them comes for this long,
+/// the GPU is not finishing something.
+const OVERDUE_NS: i64 = 2_000_000_000;
+
+pub struct Process {
+    pub identity: Identity,
+    pub state: WriterState,
+    /// The moment that `present` is of: now, or the last sign of one that has ended or is silent.
+    pub as_of: i64,
+    /// How long CUPTI has delivered nothing complete, if that is too long.
+    pub gpu_overdue_ns: Option<i64>,
+    pub uses_cuda: bool,
+    /// Its log has been converted and removed, so `present` is empty.
+    pub is_converted: bool,
+    pub present: Present,
+}
+
+impl Process {
+    pub fn rank(&self) -> Option<u32> {
+        self.identity.rank.try_into().ok()
+    }
+
+    fn look(log: &mut JobLog, observer: &mut Observer) -> Result<Self> {
+        let state = log.state();
+        let present = observer.look(&mut log.reader, &log.path)?;
+        // Another host's clock may be ahead of ours.
+        let as_of = log.last_seen().max(if state.is_alive() { clock::realtime() } else { 0 });
+        let is_remote = log.identity().liveness() == Liveness::OtherHost;
+        let heard = log.time(Status::WrittenUpTo).filter(|_| is_remote).unwrap_or(as_of);
+        let lag = log.time(Status::CudaUpTo).map(|time| heard - time);
+        let is_moving = log.time(Status::CudaMovedAt).is_some_and(|time| heard - time <= OVERDUE_NS);
+        Ok(Self {
+            identity: *log.identity(),
+            state,
+            as_of,
+            gpu_overdue_ns: lag
+                .filter(|&lag| lag > OVERDUE_NS && !is_moving && state == WriterState::Running),
+            uses_cuda: lag.is_some(),
+            is_converted: false,
+            present,
+        })
+    }
+}
+
+/// Follows a job. A log with no cap is read through once, and after that only as it grows.
+#[derive(Default)]
+pub struct JobObserver(HashMap<PathBuf, Observer>);
+
+impl JobObserver {
+    /// The processes that record into these reports, by rank and then by age.
+    pub fn look(&mut self, reports: &[PathBuf]) -> Result<Vec<Process>> {
+        let mut earlier = std::mem::take(&mut self.0);
+        let mut processes = Vec::new();
+        for mut log in reports.iter().flat_map(|report| logs::all(report)) {
+            let mut observer = earlier.remove(&log.path).unwrap_or_default();
+            processes.push(Process::look(&mut log, &mut observer)?);
+            if !log.reader.is_live() {
+                self.0.insert(log.path, observer);
+            }
+        }
+        // An unmapped log does not show that an exec has ended it, but the next image's log does.
+        processes.sort_by_key(|process| std::cmp::Reverse(process.identity.began_ns));
+        let mut seen = HashSet::new();
+        processes.retain(|Process { identity: it, .. }| {
+            seen.insert((it.host, it.pid_namespace, it.pid, it.forked_at))
+        });
+        processes.extend(finished::ranks(reports, &processes));
+        processes.sort_by_key(|process| (process.rank(), process.identity.began_ns));
+        Ok(processes)
+    }
+}

@@ -1,0 +1,64 @@
+//! `warplight analyze`: where the GPUs' time went, and what could be won back.
+
+use std::io;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use warplight_analysis::analyze::{Console, analyze};
+use warplight_core::shell;
+use warplight_output::file::{OutputFile, Replace};
+use warplight_report::Report;
+
+use crate::flags::Step;
+use crate::stdout::print;
+use crate::{console, input};
+
+/// Prose is hard to read in longer lines.
+const MAX_WIDTH: usize = 116;
+const EARLIER_PAGE: Replace = Replace::EarlierOutput {
+    recognise: |text| text.starts_with("<!doctype html>") && text.contains("'nonce-warplight'"),
+    what: "a page that warplight wrote",
+    advice: "give --html another name",
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    /// Also write the analysis as one self-contained web page
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+    #[command(flatten)]
+    step: Step,
+    #[command(flatten)]
+    inputs: input::Inputs,
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    let page = args.html.as_deref().map(|path| OutputFile::check(path, EARLIER_PAGE)).transpose()?;
+    let reports = args.inputs.open()?;
+    reports.iter().for_each(input::warn_reader);
+    let analysis = analyze(&reports, args.step.choice())?;
+    args.step.check(&analysis)?;
+    let names = &args.inputs.names;
+    if let Some(page) = &page {
+        // The page may be sent on, so it gets no folder's name.
+        let name = |report: &Report| {
+            let path = std::path::absolute(report.folder()).ok()?;
+            Some(path.file_name()?.to_string_lossy().into_owned())
+        };
+        let title: Vec<String> = reports.iter().filter_map(name).collect();
+        page.write(|out| out.write_all(analysis.html(&title.join(", ")).as_bytes()))?;
+    }
+    if args.json {
+        print(analysis.json())?;
+    } else {
+        let inputs: Vec<String> = names.iter().map(|name| shell::quote_path(name)).collect();
+        let width = console::width(io::stdout(), MAX_WIDTH).min(MAX_WIDTH);
+        print(Console { analysis: &analysis, width, inputs: &inputs }.to_string())?;
+    }
+    args.html.iter().for_each(|path| console::notice(format_args!("wrote {}", path.display())));
+    Ok(ExitCode::SUCCESS)
+}

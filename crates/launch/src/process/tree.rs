@@ -1,0 +1,61 @@
+//! The launcher's descendants. It adopts orphans, so these include daemonised ones.
+
+use std::fs;
+
+use rustix::process::{WaitId, WaitIdOptions, waitid};
+use warplight_core::procfs::{self, Stat};
+
+/// Tells the job from children that the launcher inherited, such as the `tee` of `> >(tee log)`.
+/// Those are never waited for or signalled.
+pub struct ProcessTree {
+    inherited_children: Vec<u32>,
+    pub witness: Option<u32>,
+}
+
+impl ProcessTree {
+    pub fn before_fork() -> Self {
+        let look = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        let inherited = if waitid(WaitId::All, look).is_ok() { descendants(&[]) } else { Vec::new() };
+        Self { inherited_children: inherited.iter().map(|member| member.pid).collect(), witness: None }
+    }
+
+    pub fn members(&self) -> Vec<Stat> {
+        let mut members = descendants(&self.inherited_children);
+        members.retain(|member| Some(member.pid) != self.witness);
+        members
+    }
+
+    /// For a child of the launcher's own, which is no part of the job.
+    pub fn set_aside(&mut self, pid: u32) {
+        self.inherited_children.push(pid);
+    }
+
+    pub fn reaped(&mut self, pid: u32) {
+        self.inherited_children.retain(|&child| child != pid);
+    }
+
+    /// Call it while the launcher still has some child.
+    pub fn only_inherited_remain(&self) -> bool {
+        !self.inherited_children.is_empty() && self.members().is_empty()
+    }
+}
+
+fn descendants(except: &[u32]) -> Vec<Stat> {
+    // A /proc from another PID namespace would give the wrong pids.
+    if !procfs::is_ours() {
+        return Vec::new();
+    }
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    let pids = entries
+        .filter_map(|entry| entry.file_name().into_string().ok())
+        .filter(|name| name.parse::<u32>().is_ok());
+    let mut others: Vec<Stat> =
+        pids.filter_map(Stat::read).filter(|other| !except.contains(&other.pid)).collect();
+    let mut tree: Vec<Stat> = others.extract_if(.., |other| other.parent == std::process::id()).collect();
+    let mut next = 0;
+    while let Some(parent) = tree.get(next).map(|member| member.pid) {
+        tree.extend(others.extract_if(.., |other| other.parent == parent));
+        next += 1;
+    }
+    tree
+}

@@ -1,0 +1,262 @@
+//! The view of `now` as text and as JSON.
+
+use serde_json::{Value, json};
+use warplight_analysis::now::Process;
+use warplight_analysis::now::compare::Verdict;
+use warplight_core::text::{counted, for_terminal, long_duration, shortened};
+use warplight_report::labels::Style;
+use warplight_report::logs::WriterState;
+use warplight_report::present::{GpuNow, RangeNow};
+
+// Without --all.
+const PROCESSES: usize = 16;
+const THREADS: usize = 16;
+const RANGES: usize = 12;
+const GROUPS: usize = 8;
+
+pub struct View {
+    /// The session or the report.
+    pub title: String,
+    pub time: i64,
+    /// The launcher has gone, and with it the clock of ranges that begin outside a window.
+    pub times_are_bounds: bool,
+    pub processes: Vec<Process>,
+}
+
+pub fn json(view: &View, verdict: &Verdict) -> Value {
+    let process = |(index, process): (usize, &Process)| {
+        let range = |range: &RangeNow| {
+            json!({
+                "name": range.name, "domain": range.domain, "style": range.style.label(),
+                "start_ns": range.began_ns, "open_ns": (process.as_of - range.began_ns).max(0),
+            })
+        };
+        let threads = process.present.threads.iter().map(|thread| {
+            json!({ "id": thread.id, "name": thread.name, "ranges": thread.ranges.iter().map(range).collect::<Value>() })
+        });
+        let gpus = process.present.gpus.iter().map(|gpu| {
+            let work = &gpu.latest;
+            json!({
+                "device": gpu.device, "name": gpu.name, "busy_share": busy_share(process, gpu), "span_ns": gpu.span_ns,
+                "latest": {
+                    "name": work.name, "stream": work.stream, "start_ns": work.start_ns,
+                    "duration_ns": work.end_ns - work.start_ns,
+                },
+            })
+        });
+        let identity = &process.identity;
+        json!({
+            "id": identity.id(), "host": identity.host(), "pid": identity.pid, "rank": process.rank(),
+            "command": identity.command(), "state": process.state.word(), "as_of_ns": process.as_of,
+            "differs": verdict.differs(index), "outside_window": process.present.outside_window,
+            "threads": threads.collect::<Value>(), "gpus": gpus.collect::<Value>(),
+            "gpu_overdue_ns": process.gpu_overdue_ns,
+        })
+    };
+    let odd = view.processes.iter().enumerate().filter(|(index, _)| verdict.differs(*index));
+    json!({
+        "time_ns": view.time,
+        "times_are_bounds": view.times_are_bounds,
+        "odd_ranks": odd.filter_map(|(_, process)| process.rank()).collect::<Value>(),
+        "processes": view.processes.iter().enumerate().map(process).collect::<Value>(),
+    })
+}
+
+fn busy_share(process: &Process, gpu: &GpuNow) -> Option<f64> {
+    (gpu.span_ns > 0 && !process.present.outside_window).then(|| gpu.busy_ns as f64 / gpu.span_ns as f64)
+}
+
+pub fn text(view: &View, verdict: &Verdict, all: bool, width: usize) -> String {
+    let page = Page { view, all, width };
+    let running = view.processes.iter().filter(|process| process.state.is_alive()).count();
+    let mut lines =
+        vec![format!("{}: {} running", view.title, counted(running as u64, "process", "processes"))];
+    if view.processes.is_empty() {
+        lines.push("No process has called CUDA or NVTX yet.".into());
+    }
+    if view.times_are_bounds {
+        lines.push("The launcher has gone, so a range may be younger than is shown.".into());
+    }
+    lines.extend(page.verdict(verdict));
+
+    // One that left nothing open has nothing to tell, unless it stood for a rank.
+    let tells = |&index: &usize| {
+        let process = &view.processes[index];
+        let died_at_work = process.state != WriterState::Exited && !process.present.threads.is_empty();
+        all || process.state.is_alive() || died_at_work || verdict.compared.contains(&index)
+    };
+    let mut shown: Vec<usize> = (0..view.processes.len()).filter(tells).collect();
+    shown.sort_by_key(|&index| (!verdict.differs(index), !view.processes[index].state.is_alive()));
+    shown.truncate(page.limit(PROCESSES));
+    shown.sort_unstable();
+    for &index in &shown {
+        lines.push(String::new());
+        page.process(&view.processes[index], verdict.differs(index), &mut lines);
+    }
+    if let left_out @ 1.. = view.processes.len() - shown.len() {
+        lines.push(format!(
+            "\nand {}; --all shows them",
+            counted(left_out as u64, "more process", "more processes")
+        ));
+    }
+    lines.join("\n") + "\n"
+}
+
+struct Page<'a> {
+    view: &'a View,
+    all: bool,
+    width: usize,
+}
+
+impl Page<'_> {
+    fn limit(&self, usual: usize) -> usize {
+        if self.all { usize::MAX } else { usual }
+    }
+
+    fn fitted(&self, name: &str, used: usize) -> String {
+        shortened(name, self.limit(self.width.saturating_sub(used).max(30)))
+    }
+
+    fn verdict(&self, verdict: &Verdict) -> Vec<String> {
+        let Verdict { compared, usual, odd } = verdict;
+        if compared.len() < 2 {
+            return Vec::new();
+        }
+        let headline = match odd.concat() {
+            none if none.is_empty() => return vec![format!("Of {}, none stands out.", self.names(compared))],
+            _ if usual.is_empty() => {
+                "They are in different places, and no place is the usual one:".to_owned()
+            }
+            mut odd => {
+                odd.sort_unstable();
+                let mut names = self.names(&odd);
+                names[..1].make_ascii_uppercase();
+                format!("{names} {} from the others:", if odd.len() == 1 { "differs" } else { "differ" })
+            }
+        };
+        let groups: Vec<_> =
+            odd.iter().take(self.limit(GROUPS)).chain(Some(usual).filter(|it| !it.is_empty())).collect();
+        let width = groups.iter().map(|group| self.names(group).len()).max().unwrap_or(0).min(40);
+        let line = |group: &&Vec<usize>| {
+            format!(
+                "  {:width$}  {}",
+                self.names(group),
+                self.place(&self.view.processes[group[0]], width + 4)
+            )
+        };
+        [String::new(), headline].into_iter().chain(groups.iter().map(line)).collect()
+    }
+
+    /// Such as `ranks 0-2, 5`, or `pid 7` in a job without ranks.
+    fn names(&self, group: &[usize]) -> String {
+        let processes = || group.iter().map(|&index| &self.view.processes[index]);
+        let noun = if processes().all(|process| process.rank().is_some()) { "rank" } else { "pid" };
+        let mut numbers: Vec<u32> =
+            processes().map(|process| process.rank().unwrap_or(process.identity.pid)).collect();
+        numbers.sort_unstable();
+        let runs = numbers.chunk_by(|a, b| a.wrapping_add(1) == *b).map(|run| match run {
+            [first, _, .., last] => format!("{first}-{last}"),
+            few => few.iter().map(u32::to_string).collect::<Vec<_>>().join(", "),
+        });
+        format!("{noun}{} {}", if numbers.len() > 1 { "s" } else { "" }, runs.collect::<Vec<_>>().join(", "))
+    }
+
+    /// A process in one line: its deepest thread, or else its GPU.
+    fn place(&self, process: &Process, used: usize) -> String {
+        let mut parts = Vec::new();
+        parts.extend((process.state != WriterState::Running).then(|| process.state.word().to_owned()));
+        let deepest = process.present.threads.iter().rev().max_by_key(|thread| thread.ranges.len());
+        match deepest.and_then(|thread| Some((&thread.ranges, thread.ranges.last()?))) {
+            Some((ranges, innermost)) => {
+                let inner = &ranges[ranges.len().saturating_sub(4)..];
+                let path: Vec<String> = inner.iter().map(|range| shortened(&label(range), 40)).collect();
+                let outer = if inner.len() < ranges.len() { "… > " } else { "" };
+                parts.push(format!(
+                    "in {outer}{} for {}",
+                    path.join(" > "),
+                    long_duration(process.as_of - innermost.began_ns)
+                ));
+            }
+            None if process.is_converted => {}
+            None => parts.push("in no range".into()),
+        }
+        if let Some(overdue) = process.gpu_overdue_ns {
+            parts.push(format!("GPU work unfinished for {}", long_duration(overdue)));
+        } else if let Some(gpu) = process.present.gpus.iter().max_by_key(|gpu| gpu.latest.end_ns) {
+            let used = used + parts.iter().map(String::len).sum::<usize>() + 24;
+            parts.push(format!("last on the GPU: {}", self.fitted(&gpu.latest.name, used)));
+        }
+        parts.join("; ")
+    }
+
+    fn process(&self, process: &Process, differs: bool, lines: &mut Vec<String>) {
+        let Process { identity, state, present, as_of, .. } = process;
+        let rank = process.rank().map(|rank| format!("rank {rank}  ")).unwrap_or_default();
+        let state = match state {
+            WriterState::Running | WriterState::Stopped => state.word().to_owned(),
+            WriterState::Silent => format!("silent for {}", long_duration(self.view.time - as_of)),
+            WriterState::Exited => format!("exited {} ago", long_duration(self.view.time - as_of)),
+            WriterState::Killed => {
+                format!("killed, or left by _exit, {} ago", long_duration(self.view.time - as_of))
+            }
+        };
+        lines.push(format!(
+            "{rank}{}  pid {} on {}  {state}{}",
+            for_terminal(&identity.command()),
+            identity.pid,
+            for_terminal(&identity.host()),
+            if differs { "  <- differs" } else { "" }
+        ));
+        if present.outside_window {
+            lines.push("  not recording now, so this is from its last capture window".into());
+        }
+        for thread in present.threads.iter().take(self.limit(THREADS)) {
+            lines
+                .push(format!("  thread {} {}", thread.id, for_terminal(&thread.name)).trim_end().to_owned());
+            let (count, half) = (thread.ranges.len(), self.limit(RANGES) / 2);
+            let mut depth = 0;
+            for (index, range) in thread.ranges.iter().enumerate() {
+                let indent = if range.style == Style::PushPop { 2 * depth.min(RANGES) } else { 0 };
+                depth += usize::from(range.style == Style::PushPop);
+                if index < half || count - index <= half {
+                    let name = self.fitted(&label(range), 18 + indent);
+                    lines.push(format!(
+                        "    {:>11}  {:indent$}{name}",
+                        long_duration(as_of - range.began_ns),
+                        ""
+                    ));
+                } else if index == half {
+                    lines.push(format!("    {:>11}  {:indent$}… {} more", "", "", count - 2 * half));
+                }
+            }
+        }
+        match present.threads.len() {
+            0 if process.is_converted => lines.push("  what it recorded is in the report".into()),
+            0 => lines.push("  no open range".into()),
+            count if count > self.limit(THREADS) => {
+                lines.push(format!("  and {} more threads", count - THREADS))
+            }
+            _ => {}
+        }
+        for gpu in &present.gpus {
+            let work = &gpu.latest;
+            let busy = busy_share(process, gpu)
+                .map(|share| format!("busy {:.0}% of {}; ", 100.0 * share, long_duration(gpu.span_ns)))
+                .unwrap_or_default();
+            let (took, ago) =
+                (long_duration(work.end_ns - work.start_ns), long_duration(as_of - work.end_ns));
+            let line = format!("  GPU {}  {busy}latest, {ago} ago for {took}: ", gpu.device);
+            lines.push(format!("{line}{}", self.fitted(&work.name, line.len())));
+        }
+        if let Some(overdue) = process.gpu_overdue_ns {
+            lines.push(format!(
+                "  GPU work has been unfinished or undelivered for {}",
+                long_duration(overdue)
+            ));
+        }
+    }
+}
+
+fn label(range: &RangeNow) -> String {
+    if range.domain.is_empty() { range.name.clone() } else { format!("{}:{}", range.domain, range.name) }
+}
