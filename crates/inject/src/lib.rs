@@ -7,11 +7,11 @@ mod cuda;
 mod destination;
 mod flusher;
 mod list;
-mod live;
 mod nvtx;
 mod panics;
 mod process;
 mod recorder;
+mod ring;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Mutex, MutexGuard, PoisonError};

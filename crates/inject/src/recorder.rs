@@ -13,7 +13,8 @@ use warplight_log::records::{Body, Problem, WindowEdge, Windowed};
 use warplight_log::{Log, Stream, Windows, tail};
 
 use crate::destination::Destination;
-use crate::{flusher, live, lock, nvtx};
+use crate::{flusher, lock, nvtx};
+use crate::ring::RingLogState;
 
 /// The gap between clock readings doubles from the first of these to the second, about 0.1 s. An
 /// event is then never further from a reading than the readings that give its rate are apart.
@@ -26,8 +27,8 @@ pub struct Recorder {
     pub config: &'static Config,
     pub log: Arc<Log>,
     pub nvtx: nvtx::Shared,
-    /// Set if the log is a live one.
-    pub live: Option<live::Keeper>,
+    /// Set if the log has a cap.
+pub ring: Option<RingLogState>,
     has_launcher: bool,
     first_ticks: u64,
     logged_edges: AtomicU32,
@@ -48,20 +49,20 @@ impl Recorder {
             next_reading: AtomicU64::new(0),
             windows,
             config,
-            nvtx: nvtx::Shared::new(&config.trigger),
+            nvtx: nvtx::Shared::new(&config.mode),
             has_launcher,
             first_ticks: first.ticks,
-            // Whoever saves a window of a live log knows its edges.
-            logged_edges: AtomicU32::new(if live::mode().is_some() { u32::MAX } else { 0 }),
+            // Whoever saves a window of a log with a cap knows its edges.
+            logged_edges: AtomicU32::new(if log.is_capped() { u32::MAX } else { 0 }),
             exited: AtomicBool::new(false),
             facts: Mutex::new(Stream::new(log.clone())),
-            live: live::mode().map(|mode| live::Keeper::new(mode, &log, first)),
+            ring: RingLogState::new(&config.mode, &log, first),
             spare_streams: Mutex::default(),
             log,
         }));
         recorder.fact(0, &first, b"");
         recorder.read_clocks();
-        if let Some(file) = config.windows.as_ref().filter(|_| recorder.live.is_none()) {
+        if let Some(file) = config.windows.as_ref().filter(|_| recorder.ring.is_none()) {
             recorder.fact(0, &Windowed {}, file.file_name().unwrap_or_default().as_encoded_bytes());
         }
         nvtx::log_inherited(recorder);
@@ -73,7 +74,7 @@ impl Recorder {
     }
 
     pub fn fact<B: Body>(&self, aux: u32, body: &B, text: &[u8]) {
-        if !self.live.as_ref().is_some_and(|live| live.let_pass(aux, body, text)) {
+        if !self.ring.as_ref().is_some_and(|ring| ring.let_pass(aux, body, text)) {
             lock(&self.facts).append(aux, body, text);
         }
     }
@@ -101,7 +102,7 @@ impl Recorder {
 
     #[cold]
     fn note_activity(&self) {
-        if self.live.is_some() {
+        if self.ring.is_some() {
             self.log.set(Status::ActiveAt, clock::realtime() as u64);
         }
         self.read_clocks();
@@ -142,9 +143,6 @@ impl Recorder {
         self.logged_edges.fetch_max(edges, Release);
     }
 
-    pub fn is_on_demand(&self) -> bool {
-        self.live.as_ref().is_some_and(live::Keeper::is_on_demand)
-    }
 
     /// Whether a session's window has closed, and its saving waits for this process to reach `status`.
     pub fn is_awaited(&self, status: Status) -> bool {
@@ -172,7 +170,7 @@ impl Recorder {
 
     /// Writes the end mark. Other threads and later exit handlers may still record after it.
     pub fn exit(&'static self) {
-        nvtx::log_waiting(self);
+        self.edges();
         if let Some(windows) = &self.windows {
             windows.forget(self.log.get(Status::Holds));
             self.log.set(Status::Holds, 0);

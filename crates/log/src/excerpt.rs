@@ -1,4 +1,4 @@
-//! Copying a stretch of a live log into a file that stands still, without stopping its writer.
+//! Copying a stretch of a capped log into a file that stands still, without stopping its writer.
 #![forbid(unsafe_code)]
 
 use std::fs::File;
@@ -8,9 +8,9 @@ use std::os::unix::fs::FileExt;
 use warplight_core::Identity;
 use zerocopy::IntoBytes;
 
-use crate::board::{OpenRange, PREVIOUS_WORD, SLOT_WORDS};
+use crate::open_ranges::{OpenRange, PREVIOUS_WORD, SLOT_WORDS};
 use crate::format::{
-    self, BLOCK, BOARD_STREAM, CHUNK_HEAD_WORDS, COMMITTED_WORD, ChunkHead, MAX_CHUNK, Preamble, Status,
+    self, BLOCK, TABLE_STREAM, CHUNK_HEAD_WORDS, COMMITTED_WORD, ChunkHead, MAX_CHUNK, Preamble, Status,
 };
 use crate::{LogReader, check_size_limit, clock};
 
@@ -35,13 +35,13 @@ pub struct Excerpt {
 impl Excerpt {
     /// Fills `file`, and gives the identity that it has.
     pub fn copy(mut self, log: &mut LogReader, file: &File) -> io::Result<Identity> {
-        let mut copy = Copy { file, length: BLOCK as u64, last_board: 0 };
+        let mut copy = Copy { file, length: BLOCK as u64, last_table_chunk: 0 };
         let mut kept_since = copy.contents(log)?;
         for _ in 1..ATTEMPTS {
             if self.window.is_some() || kept_since < self.until {
                 break;
             }
-            (self.until, copy.length, copy.last_board) = (clock::realtime(), BLOCK as u64, 0);
+            (self.until, copy.length, copy.last_table_chunk) = (clock::realtime(), BLOCK as u64, 0);
             file.set_len(0)?;
             kept_since = copy.contents(log)?;
         }
@@ -60,7 +60,7 @@ impl Excerpt {
         let stopped = log.status(Status::StoppedAt);
         for (status, value) in [
             (Status::Length, copy.length),
-            (Status::LastBoard, copy.last_board),
+            (Status::LastTableChunk, copy.last_table_chunk),
             (Status::KeptSince, from as u64),
             (Status::KeepNanos, 0),
             (Status::CopiedAt, clock::realtime() as u64),
@@ -84,15 +84,15 @@ impl Excerpt {
 struct Copy<'a> {
     file: &'a File,
     length: u64,
-    last_board: u64,
+    last_table_chunk: u64,
 }
 
 impl Copy<'_> {
-    /// Gives the time from which the copy is whole. The board goes first, so that a range that ends
+    /// Gives the time from which the copy is whole. The open ranges go first, so that a range that ends
     /// meanwhile is found twice, which a reader can tell, and not lost.
     fn contents(&mut self, log: &mut LogReader) -> io::Result<i64> {
         log.refresh()?;
-        self.board(&log.open_ranges()?)?;
+        self.table(&log.open_ranges()?)?;
         let chunks = log.index()?;
         log.refresh()?;
         let mut words = Vec::new();
@@ -106,12 +106,12 @@ impl Copy<'_> {
         Ok(log.status(Status::KeptSince).cast_signed())
     }
 
-    fn board(&mut self, ranges: &[OpenRange]) -> io::Result<()> {
+    fn table(&mut self, ranges: &[OpenRange]) -> io::Result<()> {
         for (ranges, sequence) in ranges.chunks(MAX_CHUNK / 8 / SLOT_WORDS - 1).zip(0..) {
             let mut words = vec![0; SLOT_WORDS];
-            words[PREVIOUS_WORD] = std::mem::replace(&mut self.last_board, self.length);
+            words[PREVIOUS_WORD] = std::mem::replace(&mut self.last_table_chunk, self.length);
             words.extend(ranges.iter().flat_map(|range| range.words));
-            self.chunk(BOARD_STREAM, sequence, CHUNK_HEAD_WORDS, &mut words)?;
+            self.chunk(TABLE_STREAM, sequence, CHUNK_HEAD_WORDS, &mut words)?;
         }
         Ok(())
     }

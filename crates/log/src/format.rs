@@ -15,6 +15,8 @@
 //! header is complete before [`Status::Length`] covers it, so anything but a chain of valid chunks
 //! below that length is damage.
 //!
+//! A range is logged whole, when it ends. Until then it is in the [table of open ranges](crate::open_ranges).
+//!
 //! Every record has its own check because a reader must keep all that precedes a damaged byte. It
 //! costs a rotate and an exclusive-or a word. It catches any change within one byte, and all but about one
 //! in 65,536 of other changes.
@@ -25,24 +27,28 @@
 //!
 //! The format grows by new record kinds and status words, which older readers pass over.
 //!
-//! # Live logs
+//! # A cap
 //!
-//! That is version 1. A log of version 2 reuses the space of its oldest chunks, so that it can be
-//! written for ever. It differs in these ways:
+//! A log with a cap reuses the space of its oldest chunks, so that it can be written for ever:
 //!
 //! - Chunks lie in any order, with gaps. A chunk's header is zeroed before its space is reused, and
 //!   [`Status::KeptSince`] moves before that.
 //! - Each chunk can be read with only the facts, which are never reused. Facts that keep coming, such as
 //!   clock readings, go to [`PASSING_STREAM`], which is.
-//! - A range is logged whole, when it ends. Until then it is on the [board](crate::board).
 //!
 //! An [excerpt](crate::Excerpt) is a copy of one, in the same format, that says which stretch is meant.
+//!
+//! # Versions
+//!
+//! Only version 3 is written. Version 1 has no cap and no table: it logs each push, pop, start and end by
+//! itself. Version 2 always has a cap.
 
+use std::sync::atomic::Ordering::{Acquire, Release};
+use crate::word::Word;
 use warplight_core::Identity;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-pub const VERSION: u32 = 1;
-pub const LIVE_VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
 pub const MAGIC: [u8; 8] = *b"WARPLOG\n";
 /// The unit of chunk sizes and offsets.
 pub const BLOCK: usize = 4096;
@@ -50,14 +56,14 @@ pub const BLOCK: usize = 4096;
 pub const MAX_TEXT: usize = 64 * 1024;
 /// The stream of [facts](crate::records), which a reader takes in before any event.
 pub const FACTS_STREAM: u32 = 0;
-/// In a live log, the stream of facts that are kept only as long as events are.
+/// In a log with a cap, the stream of facts that are kept only as long as events are.
 pub const PASSING_STREAM: u32 = 1;
 /// In [`Status::StoppedBy`], the error number that stands for a window's size limit. No write gives it.
 pub const WINDOW_TOO_LARGE: i32 = libc::E2BIG;
-pub(crate) const BOARD_STREAM: u32 = u32::MAX;
+pub(crate) const TABLE_STREAM: u32 = u32::MAX;
 
 pub(crate) const MAX_CHUNK: usize = 256 * 1024;
-pub(crate) const CHUNK_HEAD_WORDS: usize = 4;
+pub const CHUNK_HEAD_WORDS: usize = 4;
 pub(crate) const COMMITTED_WORD: usize = 3;
 pub(crate) const STATUS_OFFSET: usize = 2048;
 const CHUNK_MAGIC: u64 = 0x4b4e_4843;
@@ -74,7 +80,9 @@ pub struct Preamble {
     /// written out at intervals.
     pub mapped: u32,
     /// 1 if ticks come from the cycle counter, 0 if from `CLOCK_MONOTONIC`.
-    pub cycle_counter: u32,
+    pub cycle_counter: u16,
+/// 1 if the log has a cap. It is 0 in versions 1 and 2.
+pub capped: u16,
     pub identity: Identity,
     pub check: u64,
 }
@@ -119,19 +127,19 @@ pub enum Status {
     SeenAt = 12,
     /// How many holds the process has on a capture window.
     Holds = 13,
-    /// When [`Status::CudaUpTo`] last moved on. Behind a long queue of work it lags, and yet keeps moving.
+    /// The offset of the newest chunk of the table of open ranges.
+LastTableChunk = 17,
+/// When [`Status::CudaUpTo`] last moved on. Behind a long queue of work it lags, and yet keeps moving.
     CudaMovedAt = 25,
 
-    // Those of live logs.
+    // Those of logs with a cap.
     /// Every record written since this time is still there.
     KeptSince = 14,
     /// About when the last event was recorded.
     ActiveAt = 15,
     /// How far back from there events are wanted, in nanoseconds. 0 is as far as there are any.
     KeepNanos = 16,
-    /// The offset of the board's newest chunk.
-    LastBoard = 17,
-    /// When a range last broke a [`SlowRule`](crate::SlowRule), which rule, and its nanoseconds.
+        /// When a range last broke a rule of `--snapshot-on`, which rule, and its nanoseconds.
     SlowAt = 18,
     SlowRule = 19,
     SlowLasted = 20,
@@ -165,7 +173,7 @@ impl Status {
         Self::UnreadBuffers,
     ];
 
-    pub(crate) fn word(self) -> usize {
+    pub fn word(self) -> usize {
         STATUS_OFFSET / 8 + self as usize
     }
 }
@@ -225,7 +233,7 @@ impl RecordHead {
 
 /// The fixed words of a chunk's header.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct ChunkHead {
+pub struct ChunkHead {
     pub bytes: usize,
     pub stream: u32,
     pub sequence: u32,
@@ -259,4 +267,15 @@ pub(crate) fn encode_committed(words: usize) -> u64 {
 pub(crate) fn decode_committed(word: u64) -> Option<usize> {
     let words = word as u32 as usize;
     (encode_committed(words) == word).then_some(words)
+}
+
+/// Publishes the records in a chunk's first `used` words.
+#[inline(always)]
+pub fn commit<W: Word>(chunk: &[W], used: usize) {
+    chunk[COMMITTED_WORD].set(encode_committed(used), Release);
+}
+
+/// How many of a chunk's words another thread may read.
+pub fn committed<W: Word>(chunk: &[W]) -> usize {
+    decode_committed(chunk[COMMITTED_WORD].get(Acquire)).unwrap_or(0)
 }

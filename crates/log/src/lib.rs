@@ -4,21 +4,23 @@
 //! [`Log`] and its [`Stream`]s; anyone reads through a [`LogReader`]. [`Windows`] and
 //! [`contact`] are the only other things that a launcher shares with the processes of its job.
 
-pub mod board;
 pub mod clock;
 pub mod contact;
 mod descriptor;
+mod disk;
 mod excerpt;
 pub mod format;
 mod mapping;
+pub mod open_ranges;
 mod reader;
 pub mod records;
-mod ring;
+pub mod ring;
 pub mod storage;
 mod stream;
 pub mod tail;
 mod undisturbed;
 mod windows;
+pub mod word;
 mod writer;
 
 pub use excerpt::Excerpt;
@@ -27,7 +29,8 @@ pub use reader::{Chunk, Damage, Lock, LogReader, OpenError, Record, Records};
 pub use stream::Stream;
 pub use undisturbed::Undisturbed;
 pub use windows::{Gauge, MAX_WINDOWS, Windows};
-pub use writer::{Cap, Log, check_size_limit, failure_name};
+pub use writer::{Cap, Log, failure_name};
+pub use disk::check_size_limit;
 
 /// The folder of a report that holds its logs.
 pub const RAW_FOLDER: &str = "raw";

@@ -55,11 +55,11 @@ bodies! {
     12 => WindowEdge { index: u64, realtime: i64 }
     /// Some API calls that began in a window had the correlation ids `first` to `last`.
     13 => WindowCalls { window: u64, first: u32, last: u32 }
-    /// The first id that this process gives a start/end range. Lower ones are a parent's.
+    /// Version 1 only: the first id that this process gives a start/end range. Lower ones are a parent's.
     14 => FirstRangeId { id: u64 }
     /// `cuInit` succeeded, this long after it had loaded us.
     15 => CudaReady { after_ns: i64 }
-    /// In a live log, a [`KernelName`] or an [`ApiName`], as `kind` says, for all of that stream's chunks.
+    /// In a log with a cap, a [`KernelName`] or an [`ApiName`], as `kind` says, for all of that stream's chunks.
     24 => LastingName { stream: u32, kind: u32 }
 }
 
@@ -70,7 +70,7 @@ bodies! {
     33 => ThreadEnded { ticks: u64 }
     /// Belongs to the next push, start or mark. `aux`: a [`PayloadKind`], plus [`HAS_COLOR`].
     34 => Attributes { category: u32, color: u32, payload: u64 }
-    /// `aux`: a [`Place`].
+    /// Version 1 only, as are the next three. `aux`: a [`Place`].
     35 => Push { ticks: u64 }
     /// `aux`: the [`Place`] of its push.
     36 => Pop { ticks: u64 }
@@ -79,7 +79,7 @@ bodies! {
     38 => End { ticks: u64, id: u64 }
     /// `aux`: a [`Place`].
     39 => Mark { ticks: u64 }
-    /// A range of a live log. `aux`: a [`Place`]. `id` is 0 for a push/pop range. If the count of window
+    /// A range that has ended. `aux`: a [`Place`]. `id` is 0 for a push/pop range. If the count of window
     /// `edges` at its beginning is even, it began outside a window, and `began` is no count of ticks but
     /// a real time shortly before.
     40 => WholeRange { began: u64, ended: u64, id: u64, thread: u32, edges: u32 }
@@ -87,6 +87,13 @@ bodies! {
     41 => ShortRange { ticks: u64 }
     /// The next [`ShortRange`] lasted `aux` ticks.
     42 => Lasted {}
+    /// The beginning of a range, as in [`WholeRange`]. A log with no cap has it for a range that has left the
+    /// table of open ranges to make room, or whose name is too long for the table.
+    43 => RangeBegan { began: u64, id: u64, thread: u32, edges: u32 }
+    /// The end of such a range. `aux`: its [`Place`], if `id` is 0.
+    44 => RangeEnded { ticks: u64, id: u64 }
+    /// The depth of the next range, where its [`Place`] cannot hold it.
+    45 => Depth { depth: u64 }
 }
 
 // CUDA. Times are CUPTI's, and codes are those of its activity records.
@@ -168,11 +175,6 @@ impl Kernel {
     }
 }
 
-impl std::hash::Hash for WholeRange {
-    fn hash<H: std::hash::Hasher>(&self, hasher: &mut H) {
-        hasher.write_u64(self.began ^ self.id.rotate_left(32));
-    }
-}
 
 impl std::hash::Hash for KernelShape {
     fn hash<H: std::hash::Hasher>(&self, hasher: &mut H) {
@@ -215,14 +217,15 @@ impl PayloadKind {
     }
 }
 
-/// An NVTX event's domain and the low bits of its depth. The depth tells a reader when a pop's
-/// push is not in the log, as in a forked child.
+/// An NVTX event's domain and the low bits of its depth. 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Place(pub u32);
 
 impl Place {
     /// How many domains a process can have, the default one (0) included.
     pub const DOMAINS: u32 = 1 << 12;
+/// From this depth on, a [`Depth`] record comes first.
+pub const DEPTHS: u32 = 1 << 12;
 
     #[inline(always)]
     pub fn new(domain: u32, depth: u32) -> Self {

@@ -1,17 +1,23 @@
-//! Where the next chunk of a live log goes: into a gap, at the end, or over the oldest chunks.
+//! Where the next chunk of a log with a cap goes: into a gap, at the end, or over the oldest chunks. Also how
+//! a reader tells that a chunk was reused under it.
 #![forbid(unsafe_code)]
 
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use zerocopy::IntoBytes;
+use crate::format::{CHUNK_HEAD_WORDS, ChunkHead, Status};
 use std::collections::{BTreeMap, VecDeque};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Extent {
+pub struct Extent {
     pub offset: u64,
     pub bytes: u64,
 }
 
 /// A chunk that its stream has finished with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Retired {
+pub struct Retired {
     pub extent: Extent,
     /// In real time. Nothing in it was written later.
     pub at: i64,
@@ -26,6 +32,9 @@ pub(crate) struct Limits {
     /// Chunks retired from this time on stay, whatever the size.
     pub keep_from: i64,
 }
+
+impl Limits {
+pub const NONE: Self = Self { bytes: u64::MAX, stale_before: i64::MIN, keep_from: i64::MIN }; }
 
 /// Chunks leave in the order in which they were retired, so one time says how far back a log is whole.
 #[derive(Default)]
@@ -111,6 +120,50 @@ impl Ring {
         }
         Some(Extent { offset, bytes })
     }
+}
+
+/// A log's file, as words at byte offsets. Each call is a system call, and so is ordered with the others.
+pub trait Medium {
+    /// False if the file ends first.
+    fn read_words(&self, offset: u64, words: &mut [u64]) -> io::Result<bool>;
+    fn write_words(&self, offset: u64, words: &[u64]) -> io::Result<()>;
+}
+
+impl Medium for File {
+    fn read_words(&self, offset: u64, words: &mut [u64]) -> io::Result<bool> {
+        if offset > i64::MAX as u64 - size_of_val(words) as u64 {
+            return Ok(false);
+        }
+        match self.read_exact_at(words.as_mut_bytes(), offset) {
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(false),
+            outcome => outcome.map(|()| true),
+        }
+    }
+
+    fn write_words(&self, offset: u64, words: &[u64]) -> io::Result<()> {
+        crate::check_size_limit(offset + size_of_val(words) as u64)?;
+        self.write_all_at(words.as_bytes(), offset)
+    }
+}
+
+/// Says that the past is shorter before it is, so that a reader never misses a record unawares.
+pub fn announce_reuse(file: &impl Medium, evicted: &[Retired]) -> io::Result<()> {
+    let Some(newest) = evicted.last() else { return Ok(()) };
+    file.write_words(Status::KeptSince.word() as u64 * 8, &[newest.at as u64])?;
+    for gone in evicted {
+        // On a full disk this fails only for a chunk that was punched out, and so has no header left.
+        let _ = file.write_words(gone.extent.offset, &[0; CHUNK_HEAD_WORDS]);
+    }
+    Ok(())
+}
+
+/// Fills `words` from the chunk at `offset`, and says whether it was still that stream's chunk afterwards.
+pub fn read_unless_reused(file: &impl Medium, offset: u64, (stream, sequence): (u32, u32), words: &mut [u64]) -> io::Result<bool> {
+    let mut head = [0; CHUNK_HEAD_WORDS];
+    if !file.read_words(offset, words)? || !file.read_words(offset, &mut head)? {
+        return Ok(false);
+    }
+    Ok(ChunkHead::decode(&head).is_some_and(|head| (head.stream, head.sequence) == (stream, sequence)))
 }
 
 #[cfg(test)]

@@ -1,9 +1,9 @@
 //! Appending records: the hot path, with no lock, allocation or system call within a chunk.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::Ordering::Relaxed;
 
-use crate::format::{self, CHECK_SEED, CHUNK_HEAD_WORDS, COMMITTED_WORD, MAX_TEXT, RecordHead, Status};
+use crate::format::{self, CHECK_SEED, CHUNK_HEAD_WORDS, MAX_TEXT, RecordHead, Status};
 use crate::records::Body;
 use crate::{Log, Mapping, Undisturbed};
 
@@ -64,7 +64,7 @@ impl Stream {
         {
             free.store(RecordHead::new(RecordHead::REPEAT, at, later as u32).sealed(CHECK_SEED), Relaxed);
             self.used += 1;
-            return words[COMMITTED_WORD].store(format::encode_committed(self.used), Release);
+            return format::commit(words, self.used);
         }
         self.append(aux, body, text);
         self.recent[slot] = self.used.saturating_sub(length) as u16;
@@ -98,7 +98,7 @@ impl Stream {
         }
         record[0].store(RecordHead::new(B::KIND, length, aux).sealed(sum), Relaxed);
         self.used += length;
-        words[COMMITTED_WORD].store(format::encode_committed(self.used), Release);
+        format::commit(words, self.used);
     }
 
     #[cold]
@@ -111,7 +111,7 @@ impl Stream {
     fn replace_chunk(&mut self, words: usize) {
         let _undisturbed = Undisturbed::begin();
         if let Some(full) = self.chunk.take() {
-            self.log.retire(&full);
+            self.log.write_out_finished(&full);
         }
         self.chunk = self.log.new_chunk(self.id, self.chunks, words);
         self.used = CHUNK_HEAD_WORDS;

@@ -24,7 +24,7 @@ use zerocopy::IntoBytes;
 use crate::descriptor::Descriptor;
 use crate::format::{CHUNK_HEAD_WORDS, ChunkHead, MAX_CHUNK, Preamble, STATUS_OFFSET, Status};
 use crate::storage::{free_bytes, free_in};
-use crate::writer::{reserve_blocks, write_zeros};
+use crate::disk::{reserve_blocks, write_zeros};
 use crate::{Lock, LogReader, Mapping, check_size_limit, suits_mappings};
 
 /// They are fixed, because a later reader has other variables than the writer had.

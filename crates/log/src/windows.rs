@@ -28,7 +28,7 @@ const IGNORE_RELEASE: u64 = 1;
 const ENDS_PROGRAM: u64 = 2;
 const UNSAVED: u64 = 4;
 /// The rest of that word is a session's clock.
-const PULSE: u64 = !0xff;
+const COARSE_CLOCK: u64 = !0xff;
 
 /// A window stays open until all who asked for it have released it, so that the first rank to
 /// finish does not cut the others short.
@@ -49,22 +49,17 @@ impl Gauge<'_> {
         Gauge(&OPEN)
     }
 
-    /// A word that changes at every edge, and is odd while a window is open. In armed windows it is
-    /// never just the count of edges, which are its low bits.
-    #[inline(always)]
-    pub fn state(self) -> u64 {
-        self.0[0].load(Acquire)
-    }
+    
 
     /// As [`Windows::edges`].
     #[inline(always)]
     pub fn edges(self) -> u32 {
-        edges_of(self.state())
+        edges_of(self.0[0].load(Acquire))
     }
 
-    /// The real time of the last [`Windows::pulse`], to within a microsecond.
+    /// The real time of the last [`Windows::set_coarse_clock`], to within a microsecond.
     #[inline(always)]
-    pub fn pulse(self) -> u64 {
+    pub fn coarse_clock(self) -> u64 {
         self.0[1].load(Relaxed)
     }
 }
@@ -151,17 +146,17 @@ impl Windows {
 
     /// Sets the clock that ranges outside a window are timed by. Reading any real one costs more than
     /// all else that they do.
-    pub fn pulse(&self) {
-        let now = clock::realtime() as u64 & PULSE;
-        let _ = self.0.words()[1].fetch_update(AcqRel, Acquire, |rules| Some(rules & !PULSE | now));
+    pub fn set_coarse_clock(&self) {
+        let now = clock::realtime() as u64 & COARSE_CLOCK;
+        let _ = self.0.words()[1].fetch_update(AcqRel, Acquire, |rules| Some(rules & !COARSE_CLOCK | now));
     }
 
-    /// The state and the pulse, for reading them with nothing in between.
+    /// The state and the coarse clock, for reading them with nothing in between.
     pub fn gauge(&self) -> Gauge<'_> {
         Gauge(self.0.words().first_chunk().expect("`open` has checked the size"))
     }
 
-    /// While this is set, live logs keep the latest window.
+    /// While this is set, logs with a cap keep the latest window.
     pub fn set_unsaved(&self, unsaved: bool) {
         let rules = &self.0.words()[1];
         let _ = if unsaved { rules.fetch_or(UNSAVED, AcqRel) } else { rules.fetch_and(!UNSAVED, AcqRel) };

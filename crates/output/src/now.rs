@@ -208,7 +208,7 @@ impl Page<'_> {
             if differs { "  <- differs" } else { "" }
         ));
         if present.outside_window {
-            lines.push("  not recording now, so this is from its last capture window".into());
+            lines.push("  not recording now, so any GPU work is from its last capture window".into());
         }
         for thread in present.threads.iter().take(self.limit(THREADS)) {
             lines

@@ -48,7 +48,7 @@ pub(crate) fn inspect(files: RawFiles, known: &KnownExits) -> Result<(Vec<FoundL
                 *last = identity.began_ns.max(*last);
                 let log = FoundLog {
                     end: WriterEnd::of(&reader, known),
-                    is_capped: reader.is_live() && !reader.is_excerpt(),
+                    is_capped: reader.is_capped() && !reader.is_excerpt(),
                     bytes: fs::metadata(&path).map_or(0, |meta| meta.len()),
                     path,
                 };

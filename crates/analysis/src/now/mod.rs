@@ -69,7 +69,7 @@ impl JobObserver {
         for mut log in reports.iter().flat_map(|report| logs::all(report)) {
             let mut observer = earlier.remove(&log.path).unwrap_or_default();
             processes.push(Process::look(&mut log, &mut observer)?);
-            if !log.reader.is_live() {
+            if !log.reader.is_capped() {
                 self.0.insert(log.path, observer);
             }
         }

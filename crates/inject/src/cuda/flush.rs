@@ -113,7 +113,7 @@ impl Tracer {
     /// A flush can crash the first release of 13.0, so there it is risked only to save records from
     /// certain loss, or for a session or a flight recorder, which cannot work without it.
     pub(super) fn flushes_regularly(&self) -> bool {
-        self.cupti.version != Version::FIRST_13_0 || self.recorder.live.is_some()
+        self.cupti.version != Version::FIRST_13_0 || self.recorder.ring.is_some()
     }
 
     fn is_flush_due(&self) -> bool {

@@ -53,7 +53,7 @@ impl<'a> Gate<'a> {
     #[inline]
     pub fn admits_work(&self, work: &Work) -> bool {
         // Between a session's windows, the last few seconds' work tells `now` what the GPU is doing.
-        let windows = self.tracer.recorder.windows.as_ref().filter(|_| !self.tracer.recorder.is_on_demand());
+        let windows = self.tracer.recorder.windows.as_ref().filter(|_| !self.tracer.recorder.config.mode.is_on_demand());
         let Some(windows) = windows else { return true };
         // Work without times is logged to be counted.
         let end =

@@ -20,7 +20,7 @@ const MAX_SHAPES: usize = 28_000;
 const MAX_CALL_ID: u32 = 1 << 16;
 /// Stands for the id of a launch that the driver makes outside any call.
 const INTERNAL_LAUNCH: u32 = MAX_CALL_ID + 1;
-/// All that one record may add to a chunk of a live log, but for a kernel's name.
+/// All that one record may add to a chunk of a capped log, but for a kernel's name.
 const RECORD_WORDS: usize = 32;
 
 /// A stream, and the names that it has defined.
@@ -91,7 +91,7 @@ impl Tracer {
         let mut gate = Gate::new(self);
         let ticks = self.recorder.ticker.now();
         sink.kernel_addresses.clear();
-        if self.recorder.live.is_some() {
+        if self.recorder.ring.is_some() {
             let mut announced = false;
             for record in &mut records {
                 if sink.make_room(record, ticks, &mut announced) {
@@ -151,7 +151,7 @@ impl Sink {
     fn new(recorder: &'static Recorder) -> Self {
         Self {
             stream: Stream::new(recorder.log.clone()),
-            names: if recorder.live.is_some() { Naming::Lasting(recorder) } else { Naming::InStream },
+            names: if recorder.ring.is_some() { Naming::Lasting(recorder) } else { Naming::InStream },
             kernel_names: HashMap::default(),
             name_bytes: 0,
             kernel_addresses: HashMap::default(),
@@ -161,7 +161,7 @@ impl Sink {
         }
     }
 
-    /// Each chunk of a live log must make sense without those before it, so a new one starts afresh.
+    /// Each chunk of a capped log must make sense without those before it, so a new one starts afresh.
     #[inline]
     fn make_room(&mut self, record: Activity<'_>, ticks: u64, announced: &mut bool) -> bool {
         let mut words = RECORD_WORDS;
@@ -169,7 +169,7 @@ impl Sink {
             if let Naming::Lasting(recorder) = self.names
                 && !self.kernel_addresses.contains_key(&record.get(abi::kernel::NAME).address())
                 && !self.kernel_names.contains_key(record.name())
-                && !recorder.live.as_ref().is_some_and(|live| live.affords_kernel_name(record.name()))
+                && !recorder.ring.as_ref().is_some_and(|ring| ring.affords_kernel_name(record.name()))
             {
                 self.names = Naming::InEachChunk;
             }

@@ -9,7 +9,7 @@ use warplight_log::records::{Attributes, HAS_COLOR, PayloadKind, Place, ThreadNa
 
 use super::local::with_thread;
 use super::thread::Thread;
-use super::{Event, payload, registry, strings};
+use super::{Event, payload, registry};
 use crate::cuda;
 
 /// What NVTX returns from a push or a pop when no tool keeps count.
@@ -78,14 +78,9 @@ pub struct ResourceAttributes {
     message: Message,
 }
 
-/// A name that needs no work to be copied.
-pub enum Plain {
-    CString(*const c_char),
-    Bytes(&'static [u8]),
-}
 
 impl Domain {
-    pub const DEFAULT: Self = Self(0);
+    
 
     #[inline(always)]
     pub fn id(self) -> u32 {
@@ -168,17 +163,6 @@ impl Extended {
         unsafe { self.0.as_ref() }.copied().unwrap_or_default()
     }
 
-    /// The event, if describing it needs no thread.
-    #[inline(always)]
-    pub fn plain(self) -> Option<(Plain, Option<(u32, Attributes)>)> {
-        let given = Some(self.given()).filter(|given| given.payload_type != EXTENDED_PAYLOAD)?;
-        let name = match given.message.kind {
-            1 => Plain::CString(given.message.value as *const c_char),
-            3 => Plain::Bytes(strings::get_resident(given.message.value)?),
-            _ => return None,
-        };
-        Some((name, given.attributes()))
-    }
 }
 
 impl Describes for Extended {
@@ -283,7 +267,7 @@ fn set_thread_name(thread: &Thread, mut id: u32, name: &[u8]) {
     // Programs often pass a truncated `pthread_self()` where the kernel's id belongs.
     // SAFETY: the call has no preconditions.
     if id == unsafe { libc::pthread_self() } as u32 {
-        id = thread.id as u32;
+        id = thread.id();
     }
     thread.recorder.fact(0, &ThreadName { thread: id.into() }, name);
 }

@@ -65,7 +65,7 @@ fn begin(recorder: &'static Recorder, inherited: Option<&Thread>) -> *mut Thread
         libc::syscall(libc::SYS_gettid)
     };
     let name = std::ffi::CStr::from_bytes_until_nul(&name).unwrap_or_default();
-    Box::into_raw(Box::new(Thread::begin(recorder, id as u64, name.to_bytes(), inherited)))
+    Box::into_raw(Box::new(Thread::begin(recorder, id as u32, name.to_bytes(), inherited)))
 }
 
 extern "C" fn end(_: *mut c_void) {

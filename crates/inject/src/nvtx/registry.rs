@@ -1,10 +1,10 @@
-//! Domains, categories and range ids. They outlive a fork, so each new log gets them again.
+//! Domains and categories. They outlive a fork, so each new log gets them again.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::AtomicBool;
 
 use warplight_core::CauseId;
-use warplight_log::records::{CategoryName, DomainName, FirstRangeId, Place};
+use warplight_log::records::{CategoryName, DomainName, Place};
 
 use crate::list::List;
 use crate::lock;
@@ -18,7 +18,6 @@ const MANY_STRINGS: u64 = 10_000;
 
 static DOMAINS: List<(u32, Vec<u8>)> = List::new();
 static CATEGORIES: List<(u32, u32, Vec<u8>)> = List::new();
-static NEXT_RANGE_ID: AtomicU64 = AtomicU64::new(1);
 
 /// The id of the domain of that name, which is the same through every copy of NVTX.
 pub fn create_domain(recorder: &Recorder, name: &[u8]) -> u32 {
@@ -77,12 +76,9 @@ pub fn unknown_string(recorder: &Recorder, handle: usize) -> &'static [u8] {
     b"[forgotten name]"
 }
 
-pub fn new_range_id() -> u64 {
-    NEXT_RANGE_ID.fetch_add(1, Relaxed)
-}
 
 pub fn log_inherited(recorder: &Recorder) {
-    recorder.fact(0, &FirstRangeId { id: NEXT_RANGE_ID.load(Relaxed) }, b"");
+    
     for (id, name) in DOMAINS.iter() {
         recorder.fact(*id, &DomainName {}, name);
     }

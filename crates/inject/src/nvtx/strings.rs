@@ -69,7 +69,7 @@ fn store(text: &[u8], folder: &Path) -> Option<usize> {
         let fresh = Box::new(Mapping::anonymous(BLOCK_WORDS * 8).ok()?);
         BLOCKS.get(index)?.store(Box::into_raw(fresh), Release);
         NEXT.store(at, Release);
-        if crate::live::mode().is_none() {
+        if crate::process::config().is_none_or(|config| config.mode.keep().is_none()) {
             if index > RESIDENT_BLOCKS {
                 move_out(block(index - 1)?, folder);
             }
@@ -107,11 +107,6 @@ pub fn is_forgotten(handle: usize) -> bool {
     (RESIDENT_BLOCKS * BLOCK_WORDS..FORGOTTEN_BELOW.load(Acquire)).contains(&(handle ^ TAG))
 }
 
-/// As [`get`], for a string that is always in memory, and so needs no [`evict`].
-#[inline(always)]
-pub fn get_resident(handle: usize) -> Option<&'static [u8]> {
-    (handle ^ TAG < RESIDENT_BLOCKS * BLOCK_WORDS).then(|| get(handle))?
-}
 
 /// Gives back the memory that using old strings has brought in again.
 pub fn evict() {

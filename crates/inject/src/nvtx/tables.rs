@@ -6,7 +6,6 @@
 use std::ffi::{c_int, c_void};
 
 use super::calls::{self, Extended, Narrow, Wide};
-use super::live::idle;
 use super::payload;
 use crate::guard;
 
@@ -72,11 +71,6 @@ const MODULES: [(u32, &[(usize, Function)]); 4] = [
     ),
 ];
 
-/// What takes the place of some of those in a session that records on demand.
-const ON_DEMAND: [(u32, &[(usize, Function)]); 2] = [
-    (1, slots! { 8 => idle::push_extended, 9 => idle::push_narrow, 11 => idle::pop }),
-    (5, slots! { 4 => idle::push_in, 5 => idle::pop_in }),
-];
 
 /// A pop or an end also carries payloads. C lets the function that it reaches ignore them.
 const PAYLOAD_SLOTS: &[(usize, Function)] = slots! {
@@ -93,8 +87,8 @@ pub unsafe extern "C" fn InitializeInjectionNvtx2(
     guard(None, || {
         // SAFETY: NVTX answers with null or a static table of that type.
         let get_module = unsafe { get_table(CALLBACKS_TABLE).cast::<Callbacks>().as_ref() }?.get_module?;
-        let on_demand = crate::live::mode().is_some_and(|it| it.is_on_demand());
-        for (module, functions) in MODULES.into_iter().chain(ON_DEMAND.into_iter().filter(|_| on_demand)) {
+        
+        for (module, functions) in MODULES {
             let (mut table, mut size) = (std::ptr::null(), 0);
             // SAFETY: on success `table` has `size` entries, each null or the address of a slot.
             // Old copies of NVTX have shorter tables.

@@ -1,142 +1,199 @@
-//! One thread's NVTX state, and the records that its calls leave.
+//! One thread's NVTX state.
+//!
+//! An open range is in a slot of the log's table of open ranges, where a reader finds it even if its thread
+//! never runs again. It is logged whole when it ends, if it has met a capture window.
+//!
+//! The table does not grow with a program that never ends its ranges: an old range makes room for a new one.
+//! A log with no cap then takes the old one's beginning, and later its end. Under a cap it is dropped and counted.
 
-use warplight_log::Stream;
+use warplight_core::config::Trigger;
 use warplight_log::format::Status;
-use warplight_log::records::{Body, End, Mark, Place, Pop, Push, Start, ThreadBegan, ThreadEnded};
+use warplight_log::open_ranges::{NAME_BYTES, NAME_WORDS, Owner, Slot, State};
+use warplight_log::records::{Place, WholeRange};
+use warplight_log::{Gauge, clock};
 
-use super::live::Ranges;
-use super::windowing::{Unlogged, UnloggedPushes};
+use super::events::{EventWriter, Position};
+use super::slots::Numbered;
 use super::{Event, registry, strings};
-use crate::lock;
 use crate::recorder::Recorder;
 
-// Flags in a range id.
-const BEGAN_UNLOGGED: u64 = 1 << 62;
-const HOLDS_WINDOW: u64 = 1 << 61;
+/// A stack's outermost ranges keep their slots, and this many of its innermost share the rest.
+const OUTER_SLOTS: u32 = 32;
+const INNER_SLOTS: u32 = 992;
+/// Set in the id of a start/end range that holds the capture window open.
+const HOLDS_WINDOW: u64 = 1 << 62;
+/// The id of a range that is not recorded.
+const UNRECORDED: u64 = 0;
 /// How many uses of registered strings may bring pages back before they are evicted again.
 const USES_BETWEEN_EVICTIONS: u32 = 1 << 14;
 
 pub struct Thread {
     pub recorder: &'static Recorder,
-    stream: Stream,
-    pub id: u64,
+    gauge: Gauge<'static>,
+    /// The count of window edges that this thread last saw. It is odd while events are wanted.
+    edges: u32,
+    /// That of the thread's last range.
+    state: State,
+    has_trigger: bool,
+    is_on_demand: bool,
     /// By domain.
     stacks: Vec<Stack>,
-    /// The count of window edges that this thread last saw.
-    edges: u32,
+    writer: EventWriter,
+    /// Free slots for start/end ranges.
+    spare: Vec<Numbered>,
+    /// The log has the beginning of one of this thread's ranges without its end.
+    has_logged_beginning: bool,
+    /// The turn of the last range that began before the log first had no room.
+    last_before_loss: Option<u64>,
     string_uses: u32,
-    /// In a live log, this does all that follows in its own way.
-    live: Option<Box<Ranges>>,
+    text: [u64; NAME_WORDS],
 }
 
+/// A thread's open ranges in one domain.
 #[derive(Default)]
 struct Stack {
     depth: u32,
-    unlogged: UnloggedPushes,
+    /// How many ranges of a parent process lie under them.
+    inherited: u32,
+    slots: Vec<Option<Slot<'static>>>,
     /// The depths of the ranges that hold the window open.
     holding: Vec<u32>,
 }
 
-impl Thread {
-    /// A forked child keeps only the depths of its parent's open ranges. The ranges are the parent's.
-    pub fn begin(recorder: &'static Recorder, id: u64, name: &[u8], parent: Option<&Self>) -> Self {
-        let inherited = parent.iter().flat_map(|parent| &parent.stacks);
-        let stacks = inherited.map(|stack| Stack { depth: stack.depth, ..Stack::default() }).collect();
-        let mut stream = recorder.take_stream();
-        let live = Ranges::new(recorder, id, name, parent.and_then(|parent| parent.live.as_deref()));
-        if live.is_none() {
-            stream.append(0, &ThreadBegan { thread: id }, name);
-        }
-        Self { recorder, stream, id, stacks, edges: 0, string_uses: 0, live: live.map(Box::new) }
+impl Stack {
+    #[inline(always)]
+    fn index(depth: u32) -> usize {
+        (if depth < OUTER_SLOTS { depth } else { OUTER_SLOTS + depth % INNER_SLOTS }) as usize
     }
 
-    pub fn end(mut self) {
-        if let Some(live) = self.live.take() {
-            live.end_thread(&mut self.stream);
-        } else {
-            self.wanted();
-            self.log(0, Event::default(), |ticks| ThreadEnded { ticks });
+    #[inline(always)]
+    fn slot(&self, depth: u32) -> Option<Slot<'static>> {
+        *self.slots.get(Self::index(depth))?
+    }
+
+    fn set_slot(&mut self, depth: u32, slot: Option<Slot<'static>>) {
+        let index = Self::index(depth);
+        if index >= self.slots.len() {
+            self.slots.resize(index + 1, None);
         }
-        self.recorder.give_back(self.stream);
+        self.slots[index] = slot;
+    }
+
+    /// What NVTX calls the depth.
+    #[inline(always)]
+    fn level(&self, depth: u32) -> i32 {
+        depth.wrapping_add(self.inherited) as i32
+    }
+}
+
+/// The calls.
+impl Thread {
+    /// A forked child keeps only the depths of its parent's open ranges. The ranges are the parent's.
+    pub fn begin(recorder: &'static Recorder, id: u32, name: &[u8], parent: Option<&Self>) -> Self {
+        let inherited = parent.iter().flat_map(|parent| &parent.stacks);
+        let stacks = inherited.map(|stack| Stack { inherited: stack.level(stack.depth) as u32, ..Stack::default() });
+        Self {
+            recorder,
+            gauge: recorder.windows.as_ref().map_or(Gauge::always_open(), |windows| windows.gauge()),
+            edges: 0,
+            state: State::START,
+            has_trigger: matches!(recorder.config.trigger, Trigger::Range(_)),
+            is_on_demand: recorder.config.mode.is_on_demand(),
+            stacks: stacks.collect(),
+            writer: EventWriter::new(recorder.take_stream(), id, name),
+            spare: Vec::new(),
+            has_logged_beginning: false,
+            last_before_loss: None,
+            string_uses: 0,
+            text: [0; _],
+        }
+    }
+
+    /// Logs what is still open as unfinished, and gives the slots and the stream back.
+    pub fn end(mut self) {
+        let mut slots: Vec<Slot<'static>> = self.stacks.drain(..).flat_map(|stack| stack.slots).flatten().collect();
+        slots.retain(|&slot| !slot.state().is_open() || self.close(slot, slot.state(), false));
+        if self.has_logged_beginning {
+            self.writer.thread_ended(self.recorder.ticker.now());
+        }
+        self.recorder.nvtx.slots.give_back(slots, self.spare);
+        self.recorder.give_back(self.writer.stream);
+    }
+
+    pub fn id(&self) -> u32 {
+        self.writer.thread
     }
 
     #[inline(always)]
     pub fn push(&mut self, domain: u32, event: Event<'_>) -> i32 {
-        if let Some(live) = &mut self.live {
-            return live.push(domain, event);
-        }
-        let holds = self.opens_window(domain, event.name);
-        let wanted = self.wanted();
+        let holds = self.has_trigger && self.opens_window(domain, event.name);
         let stack = self.stack(domain);
         let depth = stack.depth;
+        let level = stack.level(depth);
         stack.depth = depth.wrapping_add(1);
         if holds {
             stack.holding.push(depth);
         }
-        if wanted {
-            self.log(Place::new(domain, depth).0, event, |ticks| Push { ticks });
-        } else if self.recorder.config.sources.nvtx {
-            let push = self.unlogged(domain, depth, event);
-            self.stack(domain).unlogged.push(push, event.name);
+        let own = if depth < OUTER_SLOTS { stack.slot(depth) } else { None };
+        if let Some(slot) = own.or_else(|| self.assign_slot(domain, depth)) {
+            self.open(slot, event);
         }
-        depth as i32
+        level
     }
 
     #[inline(always)]
     pub fn pop(&mut self, domain: u32) -> i32 {
-        if let Some(live) = &mut self.live {
-            return live.pop(&mut self.stream, domain);
-        }
-        let wanted = self.wanted();
         let stack = self.stack(domain);
-        let Some(depth) = stack.depth.checked_sub(1) else {
-            self.recorder.log.add(Status::Unmatched, wanted.into());
-            return -1;
-        };
+        let Some(depth) = stack.depth.checked_sub(1) else { return self.pop_inherited(domain) };
         stack.depth = depth;
-        let held = stack.holding.pop_if(|holder| *holder == depth).is_some();
-        if wanted || !stack.unlogged.pop(depth) && self.recorder.config.sources.nvtx {
-            self.log(Place::new(domain, depth).0, Event::default(), |ticks| Pop { ticks });
+        let level = stack.level(depth);
+        match stack.slot(depth).map(|slot| (slot, slot.state())) {
+            Some((slot, state)) if state.is_open() => {
+                if !self.close(slot, state, true) {
+                    self.stack(domain).set_slot(depth, None);
+                }
+            }
+            _ => self.end_evicted_push(domain, depth),
         }
-        self.release_window(held);
-        depth as i32
+        if self.has_trigger && self.stack(domain).holding.pop_if(|holder| *holder == depth).is_some() {
+            self.recorder.release_window(true);
+        }
+        level
     }
 
     pub fn start(&mut self, domain: u32, event: Event<'_>) -> u64 {
-        if let Some(live) = &mut self.live {
-            return live.start(domain, event);
-        }
-        let holds = if self.opens_window(domain, event.name) { HOLDS_WINDOW } else { 0 };
-        let id = registry::new_range_id();
-        if self.wanted() {
-            let thread = self.id;
-            self.log(Place::new(domain, 0).0, event, |ticks| Start { ticks, id, thread });
-            return id | holds;
-        }
-        if self.recorder.config.sources.nvtx {
-            lock(&self.recorder.nvtx.unlogged).insert(id, self.unlogged(domain, 0, event), event.name);
-        }
-        id | holds | BEGAN_UNLOGGED
+        let holds = if self.has_trigger && self.opens_window(domain, event.name) { HOLDS_WINDOW } else { 0 };
+        let Some(numbered) = self.spare.pop().or_else(|| self.take_numbered()) else { return UNRECORDED | holds };
+        let id = self.recorder.nvtx.slots.next_id(numbered);
+        numbered.slot.assign(self.owner(domain, 0, id));
+        self.open(numbered.slot, event);
+        id | holds
     }
 
+    /// Any thread may end a start/end range.
     pub fn finish(&mut self, flagged_id: u64) {
-        if let Some(live) = &mut self.live {
-            return live.finish(&mut self.stream, flagged_id);
+        let id = flagged_id & !HOLDS_WINDOW;
+        let pool = &self.recorder.nvtx.slots;
+        match pool.find(id).map(|numbered| (numbered, numbered.slot.state())) {
+            Some((numbered, state)) if numbered.slot.id() == id && numbered.slot.claim(state) => {
+                if self.close(numbered.slot, state, true) {
+                    pool.keep(numbered, &mut self.spare);
+                }
+            }
+            Some(_) if pool.has_evicted() && !self.recorder.log.is_capped() => self.log_end(id, 0, 0),
+            None if id == UNRECORDED || pool.is_inherited(id) => {}
+            _ => self.count_unmatched(),
         }
-        let id = flagged_id & !(BEGAN_UNLOGGED | HOLDS_WINDOW);
-        self.wanted();
-        if id != 0 && (flagged_id & BEGAN_UNLOGGED == 0 || self.log_unlogged_start(id)) {
-            self.log(0, Event::default(), |ticks| End { ticks, id });
+        if flagged_id & HOLDS_WINDOW != 0 && self.has_trigger {
+            self.recorder.release_window(true);
         }
-        self.release_window(flagged_id & HOLDS_WINDOW != 0);
     }
 
     pub fn mark(&mut self, domain: u32, event: Event<'_>) {
-        if let Some(live) = &mut self.live {
-            return live.mark(&mut self.stream, domain, event);
-        }
-        if self.wanted() {
-            self.log(Place::new(domain, 0).0, event, |ticks| Mark { ticks });
+        if self.is_recording() {
+            let ticks = self.recorder.ticker.now();
+            self.writer.mark(domain, event, ticks);
+            self.recorder.stamped(ticks);
         }
     }
 
@@ -146,102 +203,220 @@ impl Thread {
         if self.string_uses.is_multiple_of(USES_BETWEEN_EVICTIONS) {
             strings::evict();
         }
-        strings::get(handle).unwrap_or_else(|| super::registry::unknown_string(self.recorder, handle))
+        strings::get(handle).unwrap_or_else(|| registry::unknown_string(self.recorder, handle))
+    }
+}
+
+/// Ranges and their slots.
+impl Thread {
+    #[inline(always)]
+    fn open(&mut self, slot: Slot<'static>, event: Event<'_>) {
+        slot.write_name(event.name);
+        self.state = self.state.next();
+        let edges = self.edges();
+        if edges.is_multiple_of(2) && self.is_on_demand && event.name.len() <= NAME_BYTES {
+            // A program spends its life here, and reading a real clock would cost more than all the rest.
+            return slot.open(self.state, self.gauge.coarse_clock(), edges, event.attributes);
+        }
+        self.open_timed(slot, event, edges);
     }
 
-    pub fn log_all_waiting(&mut self) {
-        self.wanted();
-        let ids = lock(&self.recorder.nvtx.unlogged).ids();
-        for id in ids {
-            self.log_unlogged_start(id);
+    #[inline(never)]
+    fn open_timed(&mut self, slot: Slot<'static>, event: Event<'_>, edges: u32) {
+        let is_in_window = edges % 2 == 1;
+        let began = if is_in_window { self.recorder.ticker.now() } else { clock::realtime() as u64 };
+        let mut state = self.state;
+        if event.name.len() > NAME_BYTES {
+            state = self.save_long_name(slot, event, began, edges);
+        }
+        slot.open(state, began, edges, event.attributes);
+        if is_in_window {
+            self.recorder.stamped(began);
         }
     }
 
+    /// With no cap the whole name goes to the log at once, so that it survives a kill. Gives the range's state.
+    #[cold]
+    fn save_long_name(&mut self, slot: Slot<'static>, event: Event<'_>, began: u64, edges: u32) -> State {
+        let state = self.state.with_long_name();
+        if edges % 2 == 1 && !self.recorder.log.is_capped() {
+            let (range, place) = slot.range();
+            let at = Position { place, depth: slot.depth() };
+            if self.writer.beginning(WholeRange { began, edges, ..range }, at, event) {
+                self.has_logged_beginning = true;
+                return state.logged();
+            }
+        }
+        self.recorder.nvtx.slots.keep_name(slot, event.name);
+        state
+    }
+
+    /// Logs a slot's range if it has met a window, and says whether the slot is free again.
     #[inline(always)]
-    fn log<B: Body>(&mut self, aux: u32, event: Event<'_>, body: impl FnOnce(u64) -> B) {
+    fn close(&mut self, slot: Slot<'static>, state: State, is_finished: bool) -> bool {
+        let edges = self.edges();
+        let has_met_window = edges % 2 == 1 || edges != slot.edges();
+        if has_met_window || state.has_long_name() {
+            return self.log_and_close(slot, state, is_finished, has_met_window);
+        }
+        slot.close();
+        true
+    }
+
+    #[inline(never)]
+    fn log_and_close(&mut self, slot: Slot<'static>, state: State, is_finished: bool, has_met_window: bool) -> bool {
+        let recorder = self.recorder;
+        let ticks = recorder.ticker.now();
+        let (range, place) = slot.range();
+        let at = Position { place, depth: slot.depth() };
+        if state.is_logged() {
+            if is_finished {
+                self.writer.end(range.id, at, ticks);
+            }
+        } else {
+            let long_name = if state.has_long_name() { recorder.nvtx.slots.take_name(slot) } else { None };
+            if has_met_window {
+                let name = long_name.as_deref().unwrap_or_else(|| slot.name(&mut self.text));
+                let event = Event { name, attributes: slot.attributes(state) };
+                let edges = if is_finished { range.edges } else { range.edges | WholeRange::UNFINISHED };
+                let had_room = self.writer.range(WholeRange { ended: ticks, edges, ..range }, at, event);
+                if let Some(ring) = &recorder.ring {
+                    ring.check_slow_rules(recorder, place.domain(), name, ticks.saturating_sub(range.began));
+                } else if !had_room && state.turn() <= *self.last_before_loss.get_or_insert(self.state.turn()) {
+                    // The log has stopped for good. What was open then stays in the table, as unfinished.
+                    return false;
+                }
+            }
+        }
+        slot.close();
+        recorder.stamped(ticks);
+        true
+    }
+
+    #[cold]
+    fn assign_slot(&mut self, domain: u32, depth: u32) -> Option<Slot<'static>> {
+        let recorder = self.recorder;
+        if !recorder.config.sources.nvtx {
+            return None;
+        }
+        let Some(slot) = self.stack(domain).slot(depth).or_else(|| recorder.nvtx.slots.take(&recorder.log)) else {
+            recorder.log.add(Status::Dropped, 1);
+            return None;
+        };
+        if slot.state().is_open() {
+            self.evict(slot, slot.state());
+        }
+        slot.assign(self.owner(domain, depth, 0));
+        self.stack(domain).set_slot(depth, Some(slot));
+        Some(slot)
+    }
+
+    #[cold]
+    fn take_numbered(&mut self) -> Option<Numbered> {
+        let recorder = self.recorder;
+        if !recorder.config.sources.nvtx {
+            return None;
+        }
+        let Some((numbered, old)) = recorder.nvtx.slots.take_numbered(&recorder.log) else {
+            recorder.log.add(Status::Dropped, 1);
+            return None;
+        };
+        if let Some(state) = old {
+            self.evict(numbered.slot, state);
+        }
+        Some(numbered)
+    }
+
+    /// Frees the slot of a range that is still open.
+    fn evict(&mut self, slot: Slot<'static>, state: State) {
+        let long_name = if state.has_long_name() { self.recorder.nvtx.slots.take_name(slot) } else { None };
+        if self.recorder.log.is_capped() {
+            self.recorder.log.add(Status::Dropped, 1);
+        } else if !state.is_logged() {
+            let (range, place) = slot.range();
+            let name = long_name.as_deref().unwrap_or_else(|| slot.name(&mut self.text));
+            let event = Event { name, attributes: slot.attributes(state) };
+            self.has_logged_beginning |= self.writer.beginning(range, Position { place, depth: slot.depth() }, event);
+        }
+        slot.close();
+    }
+
+    #[cold]
+    fn end_evicted_push(&mut self, domain: u32, depth: u32) {
+        if self.has_logged_beginning {
+            self.log_end(0, domain, depth);
+        }
+    }
+
+    fn log_end(&mut self, id: u64, domain: u32, depth: u32) {
+        self.edges();
         let ticks = self.recorder.ticker.now();
-        append(&mut self.stream, aux, event, &body(ticks));
+        self.writer.end(id, Position { place: Place::new(domain, depth), depth }, ticks);
         self.recorder.stamped(ticks);
+    }
+
+    /// A pop with none of this process's ranges left.
+    #[cold]
+    fn pop_inherited(&mut self, domain: u32) -> i32 {
+        let stack = self.stack(domain);
+        if stack.inherited == 0 {
+            self.count_unmatched();
+            return -1;
+        }
+        stack.inherited -= 1;
+        stack.inherited as i32
+    }
+
+    fn count_unmatched(&mut self) {
+        if self.is_recording() {
+            self.recorder.log.add(Status::Unmatched, 1);
+        }
+    }
+
+    fn owner(&self, domain: u32, depth: u32, id: u64) -> Owner {
+        Owner { thread: self.writer.thread, thread_name: self.writer.thread_name, domain, depth, id }
     }
 
     #[inline(always)]
     fn stack(&mut self, domain: u32) -> &mut Stack {
         if domain as usize >= self.stacks.len() {
-            self.stacks.resize_with(domain as usize + 1, Stack::default);
+            self.add_stacks(domain);
         }
         &mut self.stacks[domain as usize]
     }
 
-    /// Whether to log now. If a window has opened since the last call, the waiting pushes go first.
+    #[cold]
+    fn add_stacks(&mut self, domain: u32) {
+        self.stacks.resize_with(domain as usize + 1, Stack::default);
+    }
+}
+
+/// Capture windows.
+impl Thread {
+    /// Every edge that it counts is in the log by now.
     #[inline(always)]
-    fn wanted(&mut self) -> bool {
-        let edges = self.recorder.edges();
-        if edges != self.edges {
-            self.cross_edges(edges);
+    fn edges(&mut self) -> u32 {
+        if self.gauge.edges() != self.edges {
+            self.cross_edges();
         }
-        edges % 2 == 1 && self.recorder.config.sources.nvtx
+        self.edges
     }
 
     #[cold]
-    fn cross_edges(&mut self, edges: u32) {
-        self.edges = edges;
-        for stack in &mut self.stacks {
-            stack.unlogged.drain(|push, event| {
-                append(
-                    &mut self.stream,
-                    Place::new(push.domain, push.depth).0,
-                    event,
-                    &Push { ticks: push.ticks },
-                );
-            });
-        }
+    fn cross_edges(&mut self) {
+        self.edges = self.recorder.edges();
     }
 
-    fn unlogged(&self, domain: u32, depth: u32, event: Event<'_>) -> Unlogged {
-        Unlogged {
-            ticks: self.recorder.ticker.now(),
-            thread: self.id,
-            domain,
-            depth,
-            edges: self.edges,
-            attributes: event.attributes,
-        }
+    fn is_recording(&mut self) -> bool {
+        self.edges() % 2 == 1 && self.recorder.config.sources.nvtx
     }
 
-    /// Logs a waiting start if its range has met a window, and says whether it has.
-    fn log_unlogged_start(&mut self, id: u64) -> bool {
-        let waiting = lock(&self.recorder.nvtx.unlogged).remove(id);
-        let Some((start, name)) = waiting.filter(|(start, _)| start.edges != self.edges) else {
-            return false;
-        };
-        let event = Event { name: &name, attributes: start.attributes };
-        append(
-            &mut self.stream,
-            Place::new(start.domain, 0).0,
-            event,
-            &Start { ticks: start.ticks, id, thread: start.thread },
-        );
-        true
-    }
-
-    #[inline(always)]
+    #[inline(never)]
     fn opens_window(&self, domain: u32, name: &[u8]) -> bool {
-        let Some(trigger) = &self.recorder.nvtx.trigger else { return false };
-        trigger.matches(domain, name) && self.recorder.hold_window()
-    }
-
-    #[inline(always)]
-    fn release_window(&self, held: bool) {
-        if held {
-            self.recorder.release_window(true);
-        }
+        let Trigger::Range(pattern) = &self.recorder.config.trigger else { return false };
+        pattern.matches(name, || (domain != 0).then(|| registry::domain_name(domain))) && self.recorder.hold_window()
     }
 }
 
-#[inline(always)]
-fn append<B: Body>(stream: &mut Stream, aux: u32, event: Event<'_>, body: &B) {
-    if let Some((kinds, attributes)) = &event.attributes {
-        stream.append(*kinds, attributes, b"");
-    }
-    stream.append_stamped(aux, body, event.name);
-}
+#[cfg(test)]
+mod tests;

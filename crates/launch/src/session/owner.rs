@@ -99,9 +99,9 @@ impl SessionOwner {
             let windows = Windows::create(&entry.folder.join(registry::WINDOWS), MAX_WINDOWS, false);
             let windows = windows.with_context(|| format!("cannot write to {}", entry.folder.display()))?;
             windows.arm();
-            windows.pulse();
+            windows.set_coarse_clock();
             owner.spool = Some(pattern::literal(&entry.folder.join(registry::SPOOL)));
-            owner.every(COARSE_CLOCK_TICK, move |_| windows.pulse());
+            owner.every(COARSE_CLOCK_TICK, move |_| windows.set_coarse_clock());
         }
         Ok(owner)
     }

@@ -1,4 +1,4 @@
-//! Removing the live logs of ended processes, so that a job that keeps replacing its workers stays
+//! Removing the capped logs of ended processes, so that a job that keeps replacing its workers stays
 //! bounded too. What tells of a crash goes last.
 
 use std::cmp::Reverse;

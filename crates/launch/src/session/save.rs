@@ -1,4 +1,4 @@
-//! Turning a stretch of a running job's live logs into a report of its own.
+//! Turning a stretch of a running job's capped logs into a report of its own.
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -78,7 +78,7 @@ pub fn copy_logs(
                 waiting.push(log.path);
                 continue;
             }
-            let Some(excerpt) = choose(&log, behind.is_none()).filter(|_| log.reader.is_live()) else {
+            let Some(excerpt) = choose(&log, behind.is_none()).filter(|_| log.reader.is_capped()) else {
                 continue;
             };
             if behind.is_some() || state == WriterState::Stopped {

@@ -1,7 +1,7 @@
 //! `--snapshot-on`: the launcher's watch for ranges that run long.
 //!
 //! A process notes in its log's header that such a range has ended. One that does not end is found on
-//! the log's board.
+//! the log's table of open ranges.
 
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
@@ -25,7 +25,7 @@ use crate::plan::SessionPlan;
 
 /// How long past its limit a range gets to end, so that a snapshot holds it whole if it can.
 const GRACE: Duration = Duration::from_secs(1);
-const BOARD_TICK: Duration = Duration::from_millis(500);
+const OPEN_RANGES_TICK: Duration = Duration::from_millis(500);
 
 pub struct SlowRangeWatcher {
     about: Description,
@@ -33,7 +33,7 @@ pub struct SlowRangeWatcher {
     interval: Duration,
     left: u32,
     last_saved: Option<Instant>,
-    last_board_look: Instant,
+    last_open_ranges_look: Instant,
     /// By log, when the last slow range that was dealt with ended.
     ended: HashMap<PathBuf, i64>,
     /// By log, thread and name: the overdue ranges that have been dealt with.
@@ -53,7 +53,7 @@ impl SlowRangeWatcher {
             interval: plan.snapshot_interval,
             left: plan.snapshot_limit,
             last_saved: None,
-            last_board_look: Instant::now(),
+            last_open_ranges_look: Instant::now(),
             ended: HashMap::new(),
             overdue: HashSet::new(),
             passed_over: 0,
@@ -66,7 +66,7 @@ impl SlowRangeWatcher {
         }
         let is_due = self.last_saved.is_none_or(|saved| saved.elapsed() >= self.interval);
         // A range that hangs between two snapshots is still there when the next is due.
-        let reads_boards = is_due && self.last_board_look.elapsed() >= BOARD_TICK;
+        let reads_open_ranges = is_due && self.last_open_ranges_look.elapsed() >= OPEN_RANGES_TICK;
         let (mut ended, mut overdue, mut reasons) = (HashMap::new(), HashSet::new(), Vec::new());
         for mut log in logs::all(Path::new(&self.about.logs)) {
             if let Some(at) = log.time(Status::SlowAt) {
@@ -76,13 +76,13 @@ impl SlowRangeWatcher {
                 reasons.extend(rule.map(|rule| format!("{} took {lasted} in {}", rule.range, log.who())));
                 ended.insert(log.path.clone(), at);
             }
-            if reads_boards && log.state().is_alive() {
+            if reads_open_ranges && log.state().is_alive() {
                 reasons.extend(self.find_overdue(&mut log, &mut overdue));
             }
         }
         self.ended = ended;
-        if reads_boards {
-            (self.overdue, self.last_board_look) = (overdue, Instant::now());
+        if reads_open_ranges {
+            (self.overdue, self.last_open_ranges_look) = (overdue, Instant::now());
         }
         match reasons.first() {
             Some(reason) if is_due => self.save(reason),

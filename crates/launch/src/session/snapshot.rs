@@ -34,7 +34,7 @@ pub fn save(job: Job, output: Option<OsString>, overwrite: bool, timeout: Option
             session.name()
         );
     }
-    if kind == Some(Kind::WholeRun) || logs::all(report).any(|log| !log.reader.is_live()) {
+    if kind == Some(Kind::WholeRun) || logs::all(report).any(|log| !log.reader.is_capped()) {
         bail!(
             "{shown} is no flight recorder: it keeps everything, and `warplight stats {shown}` reads it as it is"
         );

@@ -126,7 +126,7 @@ fn send(client: &mut Client, job: &Job) -> Result<()> {
         client.tell(&AgentMessage::Entry { path: name.into(), is_folder: bytes.is_none() })?;
         if let Some(bytes) = bytes {
             let mut hasher = Sha256::new();
-            // No further than it reached then, since a live log could grow as fast as it is sent.
+            // No further than it reached then, since a capped log could grow as fast as it is sent.
             File::open(&path)
                 .and_then(|file| client.copy(file.take(bytes), Stream::File, |chunk| hasher.update(chunk)))
                 .with_context(|| format!("cannot read {}", path.display()))?;

@@ -89,7 +89,7 @@ impl Deliveries {
         self.calls.insert(id, (Name::new(names::api_call(&name)), queries::is_query(&name)));
     }
 
-    /// As `any_times`, and `None` for what starts outside the stretch that a live log stands for.
+    /// As `any_times`, and `None` for what starts outside the stretch that a capped log stands for.
     #[inline]
     fn times(&self, start: i64, end: i64, out: &mut Output<'_>) -> Option<(i64, i64)> {
         self.any_times(start, end, out).filter(|(start, _)| out.stretch.is_none_or(|it| it.holds(*start)))

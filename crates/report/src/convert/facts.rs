@@ -79,7 +79,7 @@ impl Facts {
         }
     }
 
-    /// The names of kind `B` that a live log keeps here, each after its stream and its number.
+    /// The names of kind `B` that a capped log keeps here, each after its stream and its number.
     pub fn lasting_names<B: Body>(&self) -> impl Iterator<Item = (u32, u32, &[u8])> {
         let of_kind = self.lasting_names.iter().filter(|(lasting, ..)| lasting.kind == u32::from(B::KIND));
         of_kind.map(|(lasting, id, name)| (lasting.stream, *id, &**name))

@@ -3,13 +3,14 @@
 mod counters;
 mod cuda;
 mod facts;
-mod live;
 mod nvtx;
 pub mod present;
 mod queries;
+mod stretch;
 mod timeline;
 mod windows;
 
+use warplight_log::open_ranges::OpenRange;
 use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -17,7 +18,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use warplight_core::CauseId;
-use warplight_log::format::{FACTS_STREAM, LIVE_VERSION, PASSING_STREAM, Status};
+use warplight_log::format::{FACTS_STREAM, VERSION, PASSING_STREAM, Status};
 use warplight_log::records::{self, Body};
 use warplight_log::{Chunk, LogReader, OpenError};
 
@@ -33,10 +34,11 @@ use crate::{
 #[derive(Clone)]
 pub(crate) struct Snapshot {
     path: PathBuf,
-    /// What is read in place of a live log that may still be written.
+    /// What is read in place of a capped log that may still be written.
     copy: Option<Arc<tempfile::TempPath>>,
     chunks: Vec<Chunk>,
-    end: WriterEnd,
+open_ranges: Vec<OpenRange>,
+end: WriterEnd,
     damage: Option<warplight_log::Damage>,
 }
 
@@ -46,8 +48,8 @@ struct Output<'a> {
     facts: facts::Facts,
     timeline: timeline::Timeline,
     windows: Option<windows::Windows>,
-    stretch: Option<live::Stretch>,
-    board: live::Board,
+    stretch: Option<stretch::Stretch>,
+    open_ranges: nvtx::OpenRangeTable,
     queries: queries::Queries,
     losses: Losses,
     unfinished_ranges: u64,
@@ -66,25 +68,27 @@ struct Stream {
 pub fn open_log(path: &Path) -> Result<LogReader> {
     LogReader::open(path).map_err(|error| match error {
         OpenError::Io(error) => Error::read(path)(error),
-        OpenError::Newer(found) => Error::Newer { path: path.to_owned(), found, known: LIVE_VERSION },
+        OpenError::Newer(found) => Error::Newer { path: path.to_owned(), found, known: VERSION },
         OpenError::DamagedHeader => Error::damaged(path, "its header is truncated or corrupt"),
     })
 }
 
 fn holds_facts(reader: &LogReader, chunk: &Chunk) -> bool {
-    chunk.stream == FACTS_STREAM || chunk.stream == PASSING_STREAM && reader.is_live()
+    chunk.stream == FACTS_STREAM || chunk.stream == PASSING_STREAM && reader.is_capped()
 }
 
 impl Snapshot {
     pub fn take(path: &Path, end: WriterEnd) -> Result<Self> {
         let mut reader = open_log(path)?;
-        let may_change = reader.is_live() && !reader.is_excerpt() && end.unmarked != Ending::Cut;
-        let copy = may_change.then(|| live::hold_still(&mut reader, path)).transpose()?;
+        let may_change = reader.is_capped() && !reader.is_excerpt() && end.unmarked != Ending::Cut;
+        let copy = may_change.then(|| stretch::hold_still(&mut reader, path)).transpose()?;
         if let Some(copy) = &copy {
             reader = open_log(copy)?;
         }
-        let chunks = reader.index().map_err(Error::read(path))?;
-        Ok(Self { path: path.to_owned(), copy, chunks, end, damage: reader.damage() })
+        // The table goes first. A range that ends meanwhile is then found twice, which can be told, and not lost.
+let open_ranges = reader.open_ranges().map_err(Error::read(path))?;
+let chunks = reader.index().map_err(Error::read(path))?;
+        Ok(Self { path: path.to_owned(), copy, chunks, open_ranges, end, damage: reader.damage() })
     }
 
     fn job_edges(&self, facts: &facts::Facts) -> Vec<i64> {
@@ -117,7 +121,7 @@ impl Snapshot {
             let edges: Vec<i64> = edges.iter().map(|&edge| timeline.realtime(edge)).collect();
             windows::Windows::new(&edges, &facts.window_calls, cut_short)
         });
-        let stretch = live::Stretch::of(&reader, &timeline);
+        let stretch = stretch::Stretch::of(&reader, &timeline);
         let windows = stretch.map(|stretch| stretch.windows(&facts.window_calls, cut_short)).or(windows);
         let mut out = Output {
             began_ns: reader.preamble().identity.began_ns,
@@ -127,7 +131,7 @@ impl Snapshot {
             timeline,
             windows,
             stretch,
-            board: live::Board::new(reader.open_ranges().map_err(Error::read(&self.path))?),
+            open_ranges: nvtx::OpenRangeTable::new(&self.open_ranges),
             queries: queries::Queries::default(),
             losses: Losses::default(),
             unfinished_ranges: 0,
@@ -165,7 +169,10 @@ impl Snapshot {
         let moment = |status| Some(reader.status(status).cast_signed()).filter(|&time| time != 0);
         let last_seen = self.end.alive_until.max(moment(Status::SeenAt)).max(moment(Status::WrittenUpTo));
         let alive_until = moment(Status::StoppedAt).or(moment(Status::ExitedAt)).or(last_seen);
-        let ended = alive_until
+        if let Some(ticks) = out.open_ranges.latest_ticks()
+&& placeable && moment(Status::StoppedAt).is_none() {
+out.last_time = out.last_time.max(out.timeline.ticks(ticks)); }
+let ended = alive_until
             .filter(|_| damage.is_none())
             .map_or(0, |time| out.timeline.realtime(time))
             .max(out.last_time);
@@ -176,7 +183,7 @@ impl Snapshot {
         cuda::finish(&mut out)?;
         let outlived = reader.status(Status::Outlived) != 0 && cut_short;
         if placeable {
-            out.clear_board(if outlived { i64::MAX } else { ended })?;
+            nvtx::finish_open_ranges(if outlived { i64::MAX } else { ended }, &mut out)?;
         }
         let until = stretch.and_then(|stretch| stretch.until).filter(|&until| outlived || until <= ended);
         let end =
@@ -189,7 +196,7 @@ impl Snapshot {
     }
 }
 
-/// `until` is the end of a live log's stretch, if the process lasted that long.
+/// `until` is the end of a capped log's stretch, if the process lasted that long.
 fn describe(
     reader: &LogReader,
     end: WriterEnd,

@@ -1,20 +1,19 @@
 //! What a process is doing, from its log alone: the process need not run, or be on this machine.
 
 mod gpu;
-mod ranges;
 
 use std::collections::BTreeMap;
 use std::io;
 use std::path::Path;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use warplight_log::format::Status;
 use warplight_log::records::{Body, Delivery};
 use warplight_log::{Chunk, LogReader};
 
 use super::facts::Facts;
 use super::timeline::Timeline;
-use super::{holds_facts, live};
+use super::{holds_facts, stretch};
 use crate::labels::Style;
 use crate::{Error, Result};
 
@@ -30,7 +29,7 @@ pub struct Present {
     pub threads: Vec<ThreadNow>,
     /// Those that have done work.
     pub gpus: Vec<GpuNow>,
-    /// The process records only inside capture windows, and none is open: its log says nothing of now.
+    /// The process records only inside capture windows, and none is open: its GPU work is from the last one.
     pub outside_window: bool,
 }
 
@@ -65,13 +64,14 @@ pub struct WorkNow {
     pub end_ns: i64,
 }
 
-/// Follows one log. An ordinary one is read through once, and after that only as it grows.
+/// Follows one log. One with no cap is read through once, and after that only as it grows.
 #[derive(Default)]
 pub struct Observer {
     facts: Facts,
     /// By stream: the chunk reached, and how many of its records have been taken.
     reached: HashMap<u32, (u32, usize)>,
-    ranges: ranges::Open,
+    /// The streams that are known to hold no GPU work.
+nvtx_streams: HashSet<u32>,
     gpus: gpu::Recent,
     buffer: Vec<u64>,
 }
@@ -81,16 +81,16 @@ impl Observer {
         self.read(reader, true).map_err(Error::read(path))
     }
 
-    /// The threads of a live log alone, which takes no reading of its events.
+    /// The threads alone, which takes no reading of its events.
     pub fn open_ranges(reader: &mut LogReader, path: &Path) -> Result<Vec<ThreadNow>> {
         Ok(Self::default().read(reader, false).map_err(Error::read(path))?.threads)
     }
 
     fn read(&mut self, reader: &mut LogReader, with_events: bool) -> io::Result<Present> {
-        if reader.is_live() {
+        if reader.is_capped() {
             *self = Self::default();
         }
-        let board = reader.open_ranges()?;
+        let open_ranges = reader.open_ranges()?;
         let (facts, mut events): (Vec<Chunk>, _) =
             reader.index()?.into_iter().partition(|chunk| holds_facts(reader, chunk));
         for chunk in facts {
@@ -98,7 +98,7 @@ impl Observer {
         }
         let timeline = Timeline::new(self.facts.readings.clone());
         events.retain(|chunk| with_events && reader.header_covers(chunk));
-        if reader.is_live() {
+        if reader.is_capped() {
             self.gpus.know_names(&self.facts);
             events = self.recent_deliveries(reader, &events, &timeline)?;
         }
@@ -108,20 +108,15 @@ impl Observer {
 
         let stepped: i64 = timeline.steps.iter().sum();
         let mut threads: BTreeMap<u32, (&str, Vec<_>)> = BTreeMap::new();
-        let logged = self.ranges.iter().map(|it| {
-            (it.thread, it.thread_name, it.place, it.style, it.name, Some(timeline.ticks(it.ticks)), it.ticks)
-        });
-        let posted = board.iter().map(|open| {
-            let style = if open.range.id == 0 { Style::PushPop } else { Style::StartEnd };
-            let began = live::beginning(&open.range, &timeline, None);
-            (open.range.thread, &*open.thread_name, open.place, style, &*open.name, began, open.turn)
-        });
-        for (thread, thread_name, place, style, name, began, turn) in logged.chain(posted) {
-            let domain = self.facts.domains.get(&place.domain()).map_or("", |name| name.as_str()).to_owned();
-            let (name, began_ns) = (String::from_utf8_lossy(name).into_owned(), began.unwrap_or(0) + stepped);
-            let ranges = &mut threads.entry(thread).or_insert((thread_name, Vec::new())).1;
-            ranges.push((turn, RangeNow { domain, name, style, began_ns }));
-        }
+        for open in &open_ranges {
+    let range = RangeNow {
+        domain: self.facts.domains.get(&open.place.domain()).map_or("", |name| name.as_str()).to_owned(),
+        name: String::from_utf8_lossy(&open.name).into_owned(),
+        style: if open.range.id == 0 { Style::PushPop } else { Style::StartEnd },
+        began_ns: stretch::beginning(&open.range, &timeline, None).unwrap_or(0).saturating_add(stepped),
+    };
+    threads.entry(open.range.thread).or_insert((&open.thread_name, Vec::new())).1.push((open.turn, range));
+}
         let threads = threads.into_iter().map(|(id, (name, mut ranges))| {
             ranges.sort_by_key(|(turn, _)| *turn);
             let name = self.facts.thread_names.get(&id).map_or(name, String::as_str).to_owned();
@@ -143,7 +138,7 @@ impl Observer {
 
     fn take(&mut self, reader: &mut LogReader, chunk: Chunk, are_facts: bool) -> io::Result<()> {
         let reached = self.reached.entry(chunk.stream).or_insert((chunk.sequence, 0));
-        if chunk.sequence < reached.0 {
+        if chunk.sequence < reached.0 || self.nvtx_streams.contains(&chunk.stream) {
             return Ok(());
         }
         if chunk.sequence > reached.0 {
@@ -153,13 +148,13 @@ impl Observer {
         let mut records = records.peekable();
         match records.peek() {
             _ if are_facts => records.for_each(|record| self.facts.take(record)),
-            Some(first) if first.kind < Delivery::KIND => self.ranges.take(chunk.stream, records),
+            Some(first) if first.kind < Delivery::KIND => _ = self.nvtx_streams.insert(chunk.stream),
             _ => self.gpus.take(chunk.stream, records),
         }
         Ok(())
     }
 
-    /// Of a live log's chunks, those that may hold recent GPU work or the latest.
+    /// Of a capped log's chunks, those that may hold recent GPU work or the latest.
     fn recent_deliveries(
         &mut self,
         reader: &mut LogReader,

@@ -1,5 +1,6 @@
-//! A recorder's part in a live log: which facts it keeps for good, and which ranges ran long.
+//! A recorder's part in a log with a cap: which facts it keeps for good, and which ranges ran long.
 
+use warplight_core::config::SlowRule;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
@@ -20,14 +21,12 @@ const LASTING_READINGS: u64 = 4;
 const LASTING_BYTES: u64 = 2 << 20;
 const LASTING_SHARE: u64 = 8;
 
-pub fn mode() -> Option<&'static Mode> {
-    crate::process::config().map(|it| &it.mode).filter(|it| it.keep().is_some())
-}
 
-pub struct Keeper {
-    pub mode: &'static Mode,
+pub struct RingLogState {
+    cap_bytes: u64,
+slow_rules: &'static [SlowRule],
     /// No range of fewer ticks can break a rule: no clock ticks slower than this allows for.
-    pub quick_ticks: u64,
+    quick_ticks: u64,
     first: ClockReading,
     passing: Mutex<Stream>,
     readings: AtomicU64,
@@ -35,24 +34,19 @@ pub struct Keeper {
     kernel_name_bytes: AtomicU64,
 }
 
-impl Keeper {
-    /// The log must have exactly one stream so far.
-    pub fn new(mode: &'static Mode, log: &Arc<Log>, first: ClockReading) -> Self {
+impl RingLogState {
+    /// The log must have exactly one stream so far. `None` if it has no cap.
+    pub fn new(mode: &'static Mode, log: &Arc<Log>, first: ClockReading) -> Option<Self> {
         let limits = mode.slow_rules().iter().map(|rule| rule.limit.as_nanos() as u64);
-        Self {
-            mode,
+        Some(Self { cap_bytes: mode.keep()?.bytes, slow_rules: mode.slow_rules(),
             quick_ticks: limits.min().map_or(u64::MAX, |limit| limit / 2),
             first,
             passing: Mutex::new(Stream::new(log.clone())),
             readings: AtomicU64::new(0),
             name_bytes: AtomicU64::new(0),
-            kernel_name_bytes: AtomicU64::new(0),
-        }
+            kernel_name_bytes: AtomicU64::new(0), })
     }
 
-    pub fn is_on_demand(&self) -> bool {
-        self.mode.is_on_demand()
-    }
 
     /// Logs a fact of which there may be no end, and says whether this was one.
     pub fn let_pass<B: Body>(&self, aux: u32, body: &B, text: &[u8]) -> bool {
@@ -78,21 +72,26 @@ impl Keeper {
     fn affords(&self, used: &AtomicU64, text: &[u8]) -> bool {
         let bytes = text.len() as u64 + 64;
         used.fetch_add(bytes, Relaxed) + bytes
-            <= LASTING_BYTES.min(self.mode.keep().unwrap().bytes / LASTING_SHARE)
+            <= LASTING_BYTES.min(self.cap_bytes / LASTING_SHARE)
     }
 
-    /// Tells the launcher, through the log's header, if a range that has just ended broke a rule.
-    #[cold]
-    pub fn judge(&self, recorder: &Recorder, domain: &[u8], name: &[u8], ticks: u64) {
-        for (index, rule) in (0..).zip(self.mode.slow_rules()).filter(|(_, rule)| rule.matches(domain, name))
-        {
-            let passed = (clock::monotonic() - self.first.monotonic) as f64;
-            let lasted = ticks as f64 * passed / recorder.ticker.now().wrapping_sub(self.first.ticks) as f64;
-            if lasted > rule.limit.as_nanos() as f64 {
-                recorder.log.set(Status::SlowRule, index);
-                recorder.log.set(Status::SlowLasted, lasted as u64);
-                return recorder.log.set(Status::SlowAt, clock::realtime() as u64);
-            }
-        }
+/// Tells the launcher, through the log's header, if a range that has just ended broke a rule.
+#[inline(always)]
+pub fn check_slow_rules(&self, recorder: &Recorder, domain: u32, name: &[u8], ticks: u64) {
+    if ticks > self.quick_ticks {
+        self.find_broken_rule(recorder, crate::nvtx::domain_name(domain), name, ticks);
     }
+}
+
+#[cold]
+fn find_broken_rule(&self, recorder: &Recorder, domain: &[u8], name: &[u8], ticks: u64) {
+    let passed = (clock::monotonic() - self.first.monotonic) as f64;
+    let lasted = ticks as f64 * passed / recorder.ticker.now().wrapping_sub(self.first.ticks) as f64;
+    let is_broken = |rule: &SlowRule| lasted > rule.limit.as_nanos() as f64 && rule.matches(domain, name);
+    if let Some(index) = self.slow_rules.iter().position(is_broken) {
+        recorder.log.set(Status::SlowRule, index as u64);
+        recorder.log.set(Status::SlowLasted, lasted as u64);
+        recorder.log.set(Status::SlowAt, clock::realtime() as u64);
+    }
+}
 }

@@ -1,5 +1,6 @@
-//! Reading a live log, whose writer may be reusing its chunks meanwhile.
+//! Reading a capped log, whose writer may be reusing its chunks meanwhile.
 
+use crate::ring::{self, Medium};
 use std::io;
 use std::os::unix::fs::FileExt;
 
@@ -7,22 +8,20 @@ use rustix::fs::SeekFrom;
 use zerocopy::IntoBytes;
 
 use super::{Chunk, Damage, LogReader};
-use crate::board::{OpenRange, PREVIOUS_WORD, SLOT_WORDS};
 use crate::format::{
-    self, BLOCK, BOARD_STREAM, CHUNK_HEAD_WORDS, COMMITTED_WORD, ChunkHead, LIVE_VERSION, MAX_CHUNK, Status,
+    self, BLOCK, TABLE_STREAM, CHUNK_HEAD_WORDS, COMMITTED_WORD, ChunkHead, Status,
 };
 
 impl LogReader {
-    pub fn is_live(&self) -> bool {
-        self.preamble.version == LIVE_VERSION
-    }
+pub fn is_capped(&self) -> bool {
+self.preamble.capped == 1 || self.preamble.version == 2 }
 
-    /// Whether this is a finished copy of part of a live log, which no process writes.
+    /// Whether this is a finished copy of part of a capped log, which no process writes.
     pub fn is_excerpt(&self) -> bool {
-        self.is_live() && self.status(Status::CopiedAt) != 0
+        self.is_capped() && self.status(Status::CopiedAt) != 0
     }
 
-    /// The real time from which a live log's events are both there and wanted.
+    /// The real time from which a capped log's events are both there and wanted.
     pub fn wanted_since(&self) -> i64 {
         let (active, age) = (self.status(Status::ActiveAt), self.status(Status::KeepNanos));
         self.status(Status::KeptSince)
@@ -39,40 +38,15 @@ impl LogReader {
         self.file.read_exact_at(self.header[status.word()].as_mut_bytes(), status.word() as u64 * 8)
     }
 
-    /// The ranges on the board. One that began or ended during the call may be missing.
-    pub fn open_ranges(&self) -> io::Result<Vec<OpenRange>> {
-        let (mut offset, mut ranges) =
-            (if self.is_live() { self.status(Status::LastBoard) } else { 0 }, vec![]);
-        let mut later = None;
-        while offset != 0
-            && let Some((head, _)) = self.head_at(offset)?
-            && head.stream == BOARD_STREAM
-            && later.replace(head.sequence).is_none_or(|later| head.sequence < later)
-        {
-            let read = || {
-                let mut words = vec![0_u64; head.bytes / 8];
-                self.read_present(&mut words, offset).map(|_| words)
-            };
-            let (first, second) = (read()?, read()?);
-            let slots = first.as_chunks::<SLOT_WORDS>().0.iter().zip(second.as_chunks().0).skip(1);
-            ranges.extend(
-                slots.filter(|(first, second)| first == second).filter_map(|it| OpenRange::decode(it.0)),
-            );
-            offset = first[PREVIOUS_WORD];
-        }
-        Ok(ranges)
-    }
 
-    /// Reads a chunk's words, and says whether it was still there.
-    pub(crate) fn read_unless_reused(&self, chunk: Chunk, buffer: &mut Vec<u64>) -> io::Result<bool> {
-        buffer.resize(chunk.words, 0);
-        let is_same =
-            |(head, _): (ChunkHead, u64)| (head.stream, head.sequence) == (chunk.stream, chunk.sequence);
-        Ok(self.read_present(buffer, chunk.offset)? && self.head_at(chunk.offset)?.is_some_and(is_same))
-    }
+/// Reads a chunk's words, and says whether it was still there.
+pub(crate) fn read_unless_reused(&self, chunk: Chunk, buffer: &mut Vec<u64>) -> io::Result<bool> {
+    buffer.resize(chunk.words, 0);
+    ring::read_unless_reused(&self.file, chunk.offset, (chunk.stream, chunk.sequence), buffer)
+}
 
     /// The chunks by stream and in order. Here, space that is no chunk is only a gap.
-    pub(super) fn index_live(&mut self) -> io::Result<Vec<Chunk>> {
+    pub(super) fn index_capped(&mut self) -> io::Result<Vec<Chunk>> {
         let size = self.file.metadata()?.len();
         let (mut offset, mut chunks) = (u64::from(self.preamble.header_bytes), Vec::new());
         while offset < size {
@@ -95,7 +69,7 @@ impl LogReader {
             }
             let words = words.unwrap_or(CHUNK_HEAD_WORDS).min(present);
             let (stream, sequence) = (head.stream, head.sequence);
-            chunks.extend((stream != BOARD_STREAM).then_some(Chunk { stream, sequence, offset, words }));
+            chunks.extend((stream != TABLE_STREAM).then_some(Chunk { stream, sequence, offset, words }));
             offset += head.bytes as u64;
         }
         chunks.sort_unstable_by_key(|chunk| (chunk.stream, chunk.sequence));
@@ -119,28 +93,21 @@ impl LogReader {
         use rustix::fs::{Mode, OFlags};
         let flags = OFlags::WRONLY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
         let file = rustix::fs::open(path, flags, Mode::empty())?.into();
-        for pair in self.index_live()?.windows(2) {
+        for pair in self.index_capped()?.windows(2) {
             let done = pair[0].stream > format::PASSING_STREAM && pair[0].stream == pair[1].stream;
             let Some((head, _)) = self.head_at(pair[0].offset)?.filter(|_| done) else { continue };
-            crate::writer::punch(&file, pair[0].offset, head.bytes)?;
+            crate::disk::punch(&file, pair[0].offset, head.bytes)?;
         }
         Ok(())
     }
 
     /// A chunk's header and its committed word.
-    fn head_at(&self, offset: u64) -> io::Result<Option<(ChunkHead, u64)>> {
+    pub(super) fn head_at(&self, offset: u64) -> io::Result<Option<(ChunkHead, u64)>> {
         let mut words = [0_u64; CHUNK_HEAD_WORDS];
-        let present = offset < i64::MAX as u64 - MAX_CHUNK as u64 && self.read_present(&mut words, offset)?;
+        let present = self.file.read_words(offset, &mut words)?;
         Ok(ChunkHead::decode(&words).filter(|_| present).map(|head| (head, words[COMMITTED_WORD])))
     }
 
-    /// False if the file ends first.
-    fn read_present(&self, words: &mut [u64], offset: u64) -> io::Result<bool> {
-        match self.file.read_exact_at(words.as_mut_bytes(), offset) {
-            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(false),
-            outcome => outcome.map(|()| true),
-        }
-    }
 
     /// The size of a file that may have grown since it was `known`, as far as `end` matters.
     fn file_size_covering(&self, end: u64, known: u64) -> io::Result<u64> {

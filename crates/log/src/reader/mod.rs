@@ -1,8 +1,11 @@
 //! Reading a log that may be whole, still growing, cut short or damaged.
 #![forbid(unsafe_code)]
 
-mod live;
+mod capped;
 
+use crate::format::TABLE_STREAM;
+use crate::open_ranges::{OpenRange, PREVIOUS_WORD, SLOT_WORDS};
+use crate::ring::Medium;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
@@ -84,7 +87,7 @@ impl LogReader {
         })?;
         let (preamble, _) =
             Preamble::read_from_prefix(header.as_bytes()).map_err(|_| OpenError::DamagedHeader)?;
-        if preamble.magic == format::MAGIC && preamble.version > format::LIVE_VERSION {
+        if preamble.magic == format::MAGIC && preamble.version > format::VERSION {
             return Err(OpenError::Newer(preamble.version));
         }
         if preamble.magic != format::MAGIC || preamble.check != preamble.expected_check() {
@@ -149,8 +152,8 @@ impl LogReader {
 
     /// Finds the chunks, in the order of the file, looking past any damage for more.
     pub fn index(&mut self) -> io::Result<Vec<Chunk>> {
-        if self.is_live() {
-            return self.index_live();
+        if self.is_capped() {
+            return self.index_capped();
         }
         let size = self.file.metadata()?.len();
         let length = self.status(Status::Length);
@@ -180,7 +183,8 @@ impl LogReader {
             }
             let words = committed.unwrap_or(if offset < length { *room.end() } else { CHUNK_HEAD_WORDS });
             let (stream, sequence) = (head.stream, head.sequence);
-            chunks.push(Chunk { stream, sequence, offset, words: words.min(present) });
+            if stream != TABLE_STREAM {
+chunks.push(Chunk { stream, sequence, offset, words: words.min(present) }); }
             offset += head.bytes as u64;
         }
         if offset < length || self.preamble.mapped == 1 && size < length {
@@ -189,13 +193,39 @@ impl LogReader {
         Ok(chunks)
     }
 
-    fn has_grown(&self, size: u64) -> bool {
+    /// The ranges in the table of open ranges. One that began or ended during the call may be missing.
+pub fn open_ranges(&self) -> io::Result<Vec<OpenRange>> {
+    let mut ranges = Vec::new();
+    let mut offset = self.status(Status::LastTableChunk);
+    // Falling numbers end a chain that damage has made a loop.
+    let mut later = u32::MAX;
+    while offset != 0
+        && let Some((head, _)) = self.head_at(offset)?
+        && head.stream == TABLE_STREAM
+        && head.sequence < later
+    {
+        let mut first = vec![0; head.bytes / 8];
+        let mut second = first.clone();
+        self.file.read_words(offset, &mut first)?;
+        self.file.read_words(offset, &mut second)?;
+        for (slot, again) in first.as_chunks::<SLOT_WORDS>().0.iter().zip(second.as_chunks().0).skip(1) {
+            if slot == again {
+                ranges.extend(OpenRange::decode(slot, self.preamble.version));
+            }
+        }
+        later = head.sequence;
+        offset = first[PREVIOUS_WORD];
+    }
+    Ok(ranges)
+}
+
+fn has_grown(&self, size: u64) -> bool {
         self.file.metadata().is_ok_and(|meta| meta.len() > size)
     }
 
     /// Reads a chunk into `buffer` and returns its records up to the first damaged one.
     pub fn read<'a>(&mut self, chunk: Chunk, buffer: &'a mut Vec<u64>) -> io::Result<Records<'a>> {
-        if !self.is_live() {
+        if !self.is_capped() {
             buffer.resize(chunk.words, 0);
             self.file.read_exact_at(buffer.as_mut_bytes(), chunk.offset)?;
         } else if !self.read_unless_reused(chunk, buffer)? {

@@ -1,21 +1,19 @@
-//! What converting a live log adds: the stretch of time that it stands for, and its board.
+//! The stretch of time that a log with a cap stands for.
 
 use std::path::Path;
 use std::sync::Arc;
 
-use foldhash::HashMap;
 use tempfile::TempPath;
 use warplight_core::CauseId;
-use warplight_log::board::OpenRange;
 use warplight_log::format::Status;
-use warplight_log::records::{Place, WholeRange, WindowCalls};
+use warplight_log::records::{WholeRange, WindowCalls};
 use warplight_log::{Excerpt, LogReader};
 
 use super::timeline::Timeline;
 use super::windows::{NOISE_NS, Windows};
 use crate::{Error, Result};
 
-/// The part of a live log that counts, on the timeline.
+/// The part of a capped log that counts, on the timeline.
 #[derive(Clone, Copy)]
 pub struct Stretch {
     from: i64,
@@ -34,7 +32,7 @@ impl Stretch {
             until: until.map(|until| timeline.realtime(until)),
             window: reader.status(Status::Window).checked_sub(1).map(|window| window as u32),
         };
-        (reader.is_live() && (until.is_some() || from > reader.preamble().identity.began_ns))
+        (reader.is_capped() && (until.is_some() || from > reader.preamble().identity.began_ns))
             .then_some(stretch)
     }
 
@@ -66,31 +64,9 @@ pub fn beginning(range: &WholeRange, timeline: &Timeline, stretch: Option<Stretc
     }
 }
 
-/// The ranges that were open when the log was left or copied, less those whose ends turn up in it.
-#[derive(Default)]
-pub struct Board(HashMap<(WholeRange, u32), OpenRange>);
 
-impl Board {
-    pub fn new(ranges: Vec<OpenRange>) -> Self {
-        Self(ranges.into_iter().map(|open| ((open.range, open.place.0), open)).collect())
-    }
 
-    #[inline]
-    pub fn strike(&mut self, range: &WholeRange, place: Place) {
-        if !self.0.is_empty() {
-            let edges = range.edges & !WholeRange::UNFINISHED;
-            self.0.remove(&(WholeRange { ended: 0, edges, ..*range }, place.0));
-        }
-    }
-
-    pub fn into_ranges(self) -> Vec<OpenRange> {
-        let mut ranges: Vec<OpenRange> = self.0.into_values().collect();
-        ranges.sort_unstable_by_key(|open| (open.range.thread, open.place.0, open.range.id));
-        ranges
-    }
-}
-
-/// A copy of a live log that will not change between two readings.
+/// A copy of a capped log that will not change between two readings.
 pub fn hold_still(reader: &mut LogReader, path: &Path) -> Result<Arc<TempPath>> {
     let folder = std::env::temp_dir();
     let file = tempfile::Builder::new().prefix("warplight-").tempfile().map_err(Error::write(&folder))?;
