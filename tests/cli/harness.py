@@ -1,11 +1,13 @@
 """Running the real binary, and reading its reports with DuckDB, which shares no code with it."""
 
 import csv
+import contextlib
 import functools
 import io
 import json
 import os
 import subprocess
+import threading
 import time
 from pathlib import Path
 
@@ -72,6 +74,57 @@ def wait_until(condition, seconds=30):
     while not condition():
         assert time.monotonic() < deadline, "gave up waiting"
         time.sleep(0.005)
+
+
+@contextlib.contextmanager
+def announcing(**conditions):
+    """While the block runs, makes each named file once its condition holds, for the op `await`."""
+    over = threading.Event()
+
+    def watch():
+        while conditions and not over.wait(0.005):
+            for name in [name for name, condition in conditions.items() if condition()]:
+                Path(name).touch()
+                del conditions[name]
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    try:
+        yield
+    finally:
+        over.set()
+        watcher.join()
+
+
+def _word(pattern, offset):
+    """Eight bytes of the file that matches, or 0 while there is none."""
+    for path in Path().glob(pattern):
+        with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
+            file.seek(offset)
+            return int.from_bytes(file.read(8), "little")
+    return 0
+
+
+def log_passes(status, after, by_ns=0):
+    """A condition: a time in the header of `run`'s log is later than when the file `after` was seen."""
+    offset = 2048 + 8 * {"cuda_up_to": 5, "seen_at": 12}[status]
+    seen = []
+
+    def condition():
+        if not seen and Path(after).exists():
+            seen.append(time.time_ns())
+        return bool(seen) and _word("run.warplight/raw/*.log", offset) > seen[0] + by_ns
+
+    return condition
+
+
+def window_edges(count):
+    """A condition: `run`'s capture windows have opened and closed this many times in all."""
+    return lambda: _word("run.warplight/runs/*.windows", 0) & 0xFFFFFF >= count
+
+
+def window_holders():
+    return _word("run.warplight/runs/*.windows", 0) >> 24 & 0xFFFFFFFF
 
 
 class Report:

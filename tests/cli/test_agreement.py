@@ -62,7 +62,7 @@ def assert_agreement(trace):
         return
     total = {key: sum(it[key] for it in times) for key in times[0]}
     compute = (total["compute_ns"] + total["communication_overlapped_ns"]) / total["span_ns"]
-    stated = float(re.search(r"Kernels compute for ([\d.]+)%", found["verdict"])[1])
+    stated = float(re.search(r"runs? compute kernels ([\d.]+)%", found["verdict"])[1])
     assert abs(stated - 100 * compute) <= 0.5
     largest = max(total[key] for key, _ in HEADLINES.values())
     if headline in HEADLINES:

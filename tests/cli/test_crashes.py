@@ -10,8 +10,10 @@ import pytest
 from harness import (
     WARPLIGHT,
     Report,
+    announcing,
     built,
     contained,
+    log_passes,
     profile,
     start,
     stats,
@@ -28,6 +30,14 @@ DEATHS = {
 }
 
 
+# These ops return once CUPTI has handed over the records of all before them.
+DELIVERED = "touch,launched await,delivered"
+
+
+def delivery():
+    return announcing(delivered=log_passes("cuda_up_to", after="launched"))
+
+
 def instances(summary):
     rows = stats(summary, "run")
     return {row.get("Range") or row["Name"]: int(row["Instances"]) for row in rows}
@@ -35,8 +45,9 @@ def instances(summary):
 
 @pytest.mark.parametrize("death", DEATHS)
 def test_a_death_loses_no_range_and_only_undelivered_cuda_records(cuda, death):
-    ops = "kernel,flushed,100,10 sleep,900 push,open repeat,20000 push,r pop join kernel,last,1,10"
-    report = cuda.profile(f"{ops} {death}", status=DEATHS[death])
+    ops = f"kernel,flushed,100,10 {DELIVERED} push,open repeat,20000 push,r pop join"
+    with delivery():
+        report = cuda.profile(f"{ops} kernel,last,1,10 {death}", status=DEATHS[death])
     assert report.counts("ranges") == {"r": 20_000, "open": 1}
     assert report.sql("select name from {ranges} where unfinished") == [("open",)]
     kernels, complete = report.rows("kernels"), report.process["complete_up_to_ns"]
@@ -46,18 +57,19 @@ def test_a_death_loses_no_range_and_only_undelivered_cuda_records(cuda, death):
 
 
 def test_complete_up_to_stops_at_a_buffer_that_a_busy_gpu_holds_back(cuda):
-    ops = (
-        "kernel,early,5,10 sleep,600 push,held busy,60000 kernel,behind,5,10 pop sleep,600 die,kill"
-    )
-    report = cuda.profile(ops, status=-signal.SIGKILL)
+    ops = f"kernel,early,5,10 {DELIVERED} push,held busy,60000 kernel,behind,5,10 pop"
+    # The sleep gives flushes their chance to claim too much. A slow machine only makes fewer.
+    with delivery():
+        report = cuda.profile(f"{ops} sleep,600 die,kill", status=-signal.SIGKILL)
     assert report.counts("kernels") == {"early": 5}
     (held,) = report.rows("ranges")
     assert report.process["complete_up_to_ns"] <= held["start_ns"] + held["duration_ns"]
 
 
 def test_an_unmapped_log_loses_no_range_to_a_kill_either(cuda):
-    ops = "repeat,20000 push,r pop join kernel,k,9,10 sleep,900 push,late pop die,kill"
-    report = cuda.profile(ops, env={"WARPLIGHT_LOG": "unmapped"}, status=-signal.SIGKILL)
+    ops = f"repeat,20000 push,r pop join kernel,k,9,10 {DELIVERED} push,late pop die,kill"
+    with delivery():
+        report = cuda.profile(ops, env={"WARPLIGHT_LOG": "unmapped"}, status=-signal.SIGKILL)
     assert (report.counts("ranges"), report.counts("kernels")) == (
         {"r": 20_000, "late": 1},
         {"k": 9},
@@ -76,7 +88,8 @@ def test_a_file_system_that_cannot_reserve_space_gets_an_unmapped_log():
 
 def killed_together(cuda, ops):
     launcher = start("profile", "-o", "run", cuda.workload, *ops.split(), env=cuda.env())
-    wait_until(Path("ready").exists)
+    with delivery():
+        wait_until(Path("ready").exists, 120)
     return launcher
 
 
@@ -97,7 +110,7 @@ def kill(launcher):
     return log
 
 
-OPS = "repeat,30000 push,r pop join kernel,k,50,10 sleep,900 touch,ready sleep,60000"
+OPS = f"repeat,30000 push,r pop join kernel,k,50,10 {DELIVERED} touch,ready sleep,60000"
 
 
 def test_any_reader_recovers_a_job_that_was_killed_with_its_launcher(cuda, log_mode):
@@ -162,13 +175,15 @@ def test_a_log_with_no_usable_header_does_not_hide_the_others(cuda):
 
 
 def test_an_open_range_lasts_until_a_process_that_is_not_our_child_was_killed(cuda):
-    script = f"{cuda.workload} push,hung sleep,1500 die,kill; true"
-    report = profile("sh", "-c", script, env=cuda.env())
+    script = f"{cuda.workload} push,hung touch,pushed await,seen die,kill; true"
+    with announcing(seen=log_passes("seen_at", after="pushed", by_ns=10**9)):
+        report = profile("sh", "-c", script, env=cuda.env())
     assert report.process["exit"] is None and report.rows("ranges")[0]["duration_ns"] > 10**9
 
 
 def test_the_summary_and_later_readers_count_from_the_same_moment(cuda):
-    report = cuda.profile("sleep,300 kernel,k,1,1 sleep,300 die,kill", status=-9)
+    with delivery():
+        report = cuda.profile(f"sleep,300 kernel,k,1,1 {DELIVERED} die,kill", status=-9)
     said = (report.stderr, warplight("stats", "run").stderr)
     first, later = (re.search(r"complete up to (.+?) \(", text)[1] for text in said)
     assert first == later

@@ -1,9 +1,10 @@
 """A log and a report of every released format open whole.
 
 Each `tests/formats/N.tar.gz` holds `log.warplight`, with only raw logs, and `report.warplight`, its
-conversion by the release that wrote it. `live-N.tar.gz` is the same for version N of the live log,
-from a flight recorder that wrapped and was killed, and adds `window.warplight`, a session's window
-that is yet to be converted. They are never changed or removed.
+conversion by the release that wrote it. `log-N.tar.gz` is the same for version N of the log.
+`live-N.tar.gz` has a log with a cap, from a flight recorder that wrapped and was killed, and adds
+`window.warplight`, a session's window that is yet to be converted. They are never changed or
+removed.
 """
 
 import json
@@ -43,15 +44,28 @@ def test_format_1_has_what_was_recorded_in_it():
         }
 
 
-def test_live_log_2_has_what_was_recorded_in_it():
-    unpack(ROOT / "tests/formats/live-2.tar.gz")
+def test_log_3_has_what_was_recorded_in_it():
+    unpack(ROOT / "tests/formats/log-3.tar.gz")
+    warplight("env", "--finish", "-o", "log")
+    for report in (Report("log"), Report("report")):
+        assert report.counts("ranges") == {"deep": 300, "n" * 200: 1, "step": 3, "hang": 1}
+        assert report.sql("select max(depth) from {ranges}") == [(299,)]
+        assert report.sql("select name from {ranges} where unfinished") == [("hang",)]
+        assert report.sql("select duration_ns from {overheads}") == [(900,)]
+        assert report.counts("kernels") == {"saxpy(int, float, float*, float*)": 3}
+
+
+@pytest.mark.parametrize(("version", "old_ranges"), [(2, 4527), (3, 4595)])
+def test_a_log_with_a_cap_has_what_was_recorded_in_it(version, old_ranges):
+    unpack(ROOT / f"tests/formats/live-{version}.tar.gz")
     for name in ("log", "window"):
         warplight("env", "--finish", "-o", name)
     kept, window = Report("log"), Report("window")
     for table in ("ranges", "marks", "kernels", "memcpys", "api_calls", "syncs"):
         then = Report("report").rows(table)
         assert [{column: row[column] for column in then[0]} for row in kept.rows(table)] == then
-    assert kept.counts("ranges") == {"job": 1, "request": 1, "old": 4527, "step": 3, "hang": 1}
+    recent = {"job": 1, "request": 1, "step": 3, "hang": 1}
+    assert kept.counts("ranges") == recent | {"old": old_ranges}
     assert kept.counts("kernels") == {"saxpy(int, float, float*, float*)": 3}
     edges = "select name, cut, unfinished from {ranges} where cut or unfinished order by 1"
     assert kept.sql(edges) == [("hang", False, True), ("job", True, True), ("request", True, True)]
@@ -61,11 +75,12 @@ def test_live_log_2_has_what_was_recorded_in_it():
     )
 
 
-def test_the_current_live_log_has_a_fixture(jobs, cuda):
+def test_the_current_log_has_its_fixtures(jobs, cuda):
     ops = ["push,r", "print,up", "sleep,99000"]
     jobs("profile", "-o", "run", "--keep-last", "1MB", cuda.workload, *ops, env=cuda.env()).read()
     version = int.from_bytes(Report().logs[0].read_bytes()[8:12], "little")
-    assert (ROOT / f"tests/formats/live-{version}.tar.gz").exists()
+    for kind in ("log", "live"):
+        assert (ROOT / f"tests/formats/{kind}-{version}.tar.gz").exists()
 
 
 def test_the_current_format_has_a_fixture(cuda):

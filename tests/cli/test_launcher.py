@@ -67,7 +67,7 @@ def test_an_unknown_flag_gets_a_suggestion_and_runs_nothing():
         ("-c nvtx", "-p RANGE"),
         ("-t nvtx --require cuda", "never be met"),
         ("-t cdua", "cuda"),
-        ("-d soon", "seconds"),
+        ("-d soon", "expected a time, such as 30"),
         ("-o a%z", "% must be followed"),
         ("-o %q{NOT_SET_ANYWHERE}", "NOT_SET_ANYWHERE, which is not set"),
         ("-o missing/run", "create its folder"),

@@ -118,10 +118,12 @@ def test_the_latest_gpu_work_and_the_busy_share_are_shown(jobs, cuda, way):
 def test_without_nvtx_the_rank_whose_gpu_is_not_waiting_differs(jobs, cuda):
     def rank(number):
         work = "" if number == 1 else "busy,99000"
-        return f"RANK={number} {cuda.workload} kernel,k,1,10 sleep,600 {work} sleep,99000 &"
+        return f"RANK={number} {cuda.workload} kernel,k,1,10 await,delivered {work} sleep,99000 &"
 
     jobs("launch", "sh", "-c", " ".join(map(rank, range(4))) + " wait", env=cuda.env())
     wait_until(lambda: warplight("now", status=None).returncode == 0)
+    seen(lambda view: [len(it["gpus"]) for it in view["processes"]] == [1] * 4)
+    Path("delivered").touch()
 
     def waiting(view):
         return [bool(it["gpu_overdue_ns"]) for it in view["processes"]] == [True, False, True, True]

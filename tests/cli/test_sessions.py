@@ -211,7 +211,7 @@ def test_misuse_gets_a_clear_error_and_loses_nothing(jobs):
         ("launch -o %q{UNSET}", "UNSET, which is not set"),
         ("launch --remote far", "use `warplight profile --start-later --remote"),
         ("kernels --keep-last 5s", "unexpected argument '--keep-last'"),
-        ("profile --keep-last 30", "such as 30s"),
+        ("profile --keep-last soon", "such as 30s"),
         ("profile --snapshot-on step>1s", "needs a flight recorder"),
         ("profile --keep-last 1MB --snapshot-on step", "in quotes for the shell"),
     ],

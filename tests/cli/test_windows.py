@@ -4,7 +4,7 @@ import signal
 from pathlib import Path
 
 import pytest
-from harness import built, profile
+from harness import announcing, built, profile, window_edges, window_holders
 
 API = ("-c", "cudaProfilerApi")
 
@@ -103,17 +103,19 @@ def test_a_trigger_works_when_its_own_lane_is_not_traced(cuda):
 
 
 def test_delay_and_duration_record_a_stretch_and_then_kill_the_group(cuda):
-    ops = f"{phase('early')} sleep,1500 {phase('in')} sleep,60000"
+    ops = f"{phase('early')} await,opened {phase('in')} sleep,60000"
     script = f"{cuda.workload} {ops}; touch survived"
-    flags = ["-y", "1", "-d", "1.5", "--cuda-flush-interval=60000"]
-    report = profile(*flags, "sh", "-c", script, env=cuda.env(), status=-signal.SIGTERM)
+    flags = ["-y", "2", "-d", "2", "--cuda-flush-interval=60000"]
+    with announcing(opened=window_edges(1)):
+        report = profile(*flags, "sh", "-c", script, env=cuda.env(), status=-signal.SIGTERM)
     assert (report.counts("kernels"), report.counts("ranges")) == ({"in": 3}, {"in": 1})
     assert report.process["ending"] == "cut" and not Path("survived").exists()
 
 
 def test_with_kill_none_the_program_runs_on_unrecorded(cuda):
-    ops = f"{phase('in')} sleep,1600 {phase('late')} exit,4"
-    report = cuda.profile(ops, "-d", "0.8", "--kill", "none", status=4)
+    ops = f"{phase('in')} await,closed {phase('late')} exit,4"
+    with announcing(closed=window_edges(2)):
+        report = cuda.profile(ops, "-d", "2", "--kill", "none", status=4)
     assert report.counts("kernels") == {"in": 3} and "the program runs on" in report.stderr
 
 
@@ -130,15 +132,33 @@ def test_work_that_runs_long_after_its_window_still_belongs_to_it(cuda):
 
 @pytest.mark.parametrize("end", ["", "die,kill"])
 def test_a_holder_that_has_ended_does_not_keep_the_window_open_for_good(cuda, end):
-    second = f"sleep,800 profiler-start {phase('in')} profiler-stop {phase('out')}"
+    second = f"touch,second await,let_go profiler-start {phase('in')} profiler-stop {phase('out')}"
     script = f"{cuda.workload} profiler-start {end}; {cuda.workload} {second}"
-    report = profile(*API, "--kill=none", "sh", "-c", script, env=cuda.env())
+    with announcing(let_go=lambda: Path("second").exists() and window_holders() == 0):
+        report = profile(*API, "--kill=none", "sh", "-c", script, env=cuda.env())
     assert report.counts("kernels") == {"in": 3}
 
 
 def test_a_range_is_cut_at_an_edge_that_its_process_never_saw(cuda):
-    report = cuda.profile(
-        "push,outer sleep,1500 die,_exit", "-t", "nvtx", "-d", "0.7", "--kill=none"
-    )
-    ((cut, duration),) = report.sql("select cut, duration_ns from {ranges}")
-    assert cut and duration < 1.2e9
+    ops = "push,outer await,closed sleep,300 die,_exit"
+    with announcing(closed=window_edges(2)):
+        report = cuda.profile(ops, "-t", "nvtx", "-d", "2", "--kill=none")
+    ((cut, end),) = report.sql("select cut, start_ns + duration_ns from {ranges}")
+    (window,) = report.process["windows"]
+    assert cut and end == window["end_ns"] < report.process["ended_ns"]
+
+
+def test_a_range_on_a_thread_that_sleeps_through_a_window_is_kept(cuda, log_mode):
+    sleeper = f"{cuda.workload} push,stuck start,request touch,asleep await,closed exit,0"
+    opener = f"{cuda.workload} await,asleep profiler-start profiler-stop touch,closed"
+    report = profile(*API, "--kill=none", "sh", "-c", f"{sleeper} & {opener}; wait", env=cuda.env())
+    assert report.sql("select name, cut from {ranges} order by 1") == [
+        ("request", True),
+        ("stuck", True),
+    ]
+
+
+def test_a_range_that_hangs_from_before_the_delay_is_kept(cuda):
+    flags = ["-t", "nvtx", "-y", "1s", "-d", "1s"]
+    report = cuda.profile("push,stuck sleep,60000", *flags, status=-signal.SIGTERM)
+    assert report.counts("ranges") == {"stuck": 1}

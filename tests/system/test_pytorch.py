@@ -1,9 +1,11 @@
 """PyTorch's CUDA build, on CPU tensors: its NVTX, its loader's workers and its copy of CUPTI."""
 
+import json
+import re
 from pathlib import Path
 
 import pytest
-from harness import ROOT, Cuda, profile, stats
+from harness import ROOT, WARPLIGHT, Cuda, profile, run, stats, warplight
 
 ENVIRONMENT = ROOT / "target/system-tools/torch"
 
@@ -30,3 +32,13 @@ def test_its_cupti_is_found_by_a_program_that_only_has_its_python_on_path():
     path = f"{ENVIRONMENT}/bin:/usr/bin"
     report = Cuda().profile("init", cupti=False, env={"PATH": path, "HOME": Path.cwd()})
     assert f"{ENVIRONMENT}/lib/" in report.stderr and "libcupti.so.13" in report.stderr
+
+
+def test_the_tutorial_works_as_it_is_written():
+    page = (ROOT / "docs/tutorial.md").read_text()
+    Path("train.py").write_text(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
+    script = "".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL))
+    done = run("sh", "-ec", script, env={"PATH": f"{WARPLIGHT.parent}:{ENVIRONMENT}/bin:/usr/bin"})
+    assert "of its time in `load`" in " ".join(done.stdout.split())
+    compared = json.loads(warplight("diff", "--json", "before", "after").stdout)
+    assert (compared["step_range"], compared["elapsed"]["change"]) == ("step", "faster")

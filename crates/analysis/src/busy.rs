@@ -6,8 +6,9 @@
 
 use std::cell::Cell;
 
-use warplight_report::tables::{GpuWork, Graph, Kernel, Memcpy, Memset};
-use warplight_report::{Process, Report, Result, Scan};
+use warplight_core::tables::{Row, Select};
+use warplight_core::{for_each_gpu_table, select};
+use warplight_report::{Process, Report, Result};
 
 const MAX_INTERVALS: usize = 2 << 20;
 
@@ -39,10 +40,12 @@ struct Pass<'a> {
 
 pub fn gpu_busy(report: &Report) -> Result<Vec<GpuBusy>> {
     in_passes(MAX_INTERVALS, |pass| {
-        pass.scan::<Kernel>(report)?;
-        pass.scan::<Memcpy>(report)?;
-        pass.scan::<Memset>(report)?;
-        pass.scan::<Graph>(report)
+        for_each_gpu_table!(Work => {
+            pass.scan(report, select!(Work { device, start_ns, duration_ns } => {
+                (device, start_ns, start_ns.saturating_add(duration_ns))
+            }))?;
+        });
+        Ok(())
     })
 }
 
@@ -68,21 +71,26 @@ fn in_passes(capacity: usize, fill: impl Fn(&mut Pass<'_>) -> Result<()>) -> Res
 }
 
 impl Pass<'_> {
-    fn scan<R: GpuWork>(&mut self, report: &Report) -> Result<()> {
+    /// `spans` gives a device, a start and an end.
+    fn scan<R: Row>(
+        &mut self,
+        report: &Report,
+        spans: Select<R, impl Fn(&R) -> (u32, i64, i64)>,
+    ) -> Result<()> {
         let (from, until) = (self.from, self.until);
         let wanted = |first, last| last >= from && until.get().is_none_or(|until| first < until);
-        let scan = Scan { columns: &["device", "start_ns", "duration_ns"], starts: Some(&wanted) };
-        report.scan::<R>(scan, |process, batch| self.add(process, batch.rows.iter().map(R::span)))
+        report.scan_between(spans, &wanted, |process, batch| self.add(process, batch.rows()))
     }
 
     fn add(&mut self, process: &Process, spans: impl Iterator<Item = (u32, i64, i64)>) {
         let mut last = None;
         for (device, start, end) in spans {
             if start >= self.from && self.until.get().is_none_or(|until| start < until) {
-                let (_, gpu) = *last.insert(
-                    last.filter(|&(known, _)| known == device)
-                        .unwrap_or_else(|| (device, self.gpu(process, device))),
-                );
+                let gpu = match last {
+                    Some((known, gpu)) if known == device => gpu,
+                    _ => self.gpu(process, device),
+                };
+                last = Some((device, gpu));
                 self.intervals.push((gpu, start, end));
             }
         }
@@ -94,7 +102,7 @@ impl Pass<'_> {
     fn gpu(&mut self, process: &Process, device: u32) -> usize {
         let known = process.device(device);
         let uuid = known.map(|known| &known.uuid).filter(|uuid| !uuid.is_empty());
-        let imported_from = process.imported_from.as_ref().filter(|_| process.host.is_empty());
+        let imported_from = if process.host.is_empty() { process.imported_from.as_ref() } else { None };
         let same = |gpu: &GpuBusy| {
             gpu.host == process.host
                 && gpu.imported_from.as_ref() == imported_from

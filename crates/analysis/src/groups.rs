@@ -1,8 +1,9 @@
 //! Grouping rows by name, with a total and statistics for each group.
 
 use foldhash::HashMap;
-use warplight_report::labels::Style;
-use warplight_report::{Batch, Report, Result, Row, Text, Texts};
+use warplight_core::tables::labels::Style;
+use warplight_core::tables::{Row, Select, Text, Texts};
+use warplight_report::{Report, Result};
 
 use crate::distribution::{Distribution, Spread};
 
@@ -56,18 +57,19 @@ impl Groups {
     }
 
     /// Adds each row's value to the group of its key, which `label` names.
-    pub fn gather<R: Row>(
+    pub fn gather<R: Row, F: Fn(&R) -> (Key, i64) + Sync>(
         &mut self,
         report: &Report,
-        columns: &[&str],
-        pick: impl Fn(&R) -> (Key, i64) + Sync,
+        columns: Select<R, F>,
         label: impl Fn(&Texts, Key) -> String + Sync,
     ) -> Result<()> {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let threads = if self.detail == Detail::Full { cores.min(MAX_THREADS) } else { 1 };
         let mut others: Vec<Self> = (1..threads).map(|_| Self::new(self.detail)).collect();
         let shares = std::iter::once(&mut *self).chain(&mut others);
-        report.scan_in_parallel(columns, shares, |groups, batch| groups.add(batch, &pick, &label))?;
+        report.scan_in_parallel(columns, shares, |groups, batch| {
+            groups.add(batch.texts, batch.rows(), &label)
+        })?;
         others.into_iter().for_each(|other| self.absorb(other));
         Ok(())
     }
@@ -82,17 +84,17 @@ impl Groups {
         }
     }
 
-    fn add<R>(
+    fn add(
         &mut self,
-        batch: &Batch<R>,
-        pick: impl Fn(&R) -> (Key, i64),
+        texts: &Texts,
+        rows: impl Iterator<Item = (Key, i64)>,
         label: impl Fn(&Texts, Key) -> String,
     ) {
-        let mut last_by_name: Vec<Option<(Key, usize)>> = vec![None; batch.texts.len()];
-        for (key, value) in batch.rows.iter().map(pick) {
+        let mut last_by_name: Vec<Option<(Key, usize)>> = vec![None; texts.len()];
+        for (key, value) in rows {
             let place = match &mut last_by_name[key.name.index()] {
                 Some((last, place)) if *last == key => *place,
-                last => last.insert((key, self.place(label(&batch.texts, key), key.style))).1,
+                last => last.insert((key, self.place(label(texts, key), key.style))).1,
             };
             let tally = &mut self.tallies[place];
             tally.count += 1;

@@ -1,20 +1,18 @@
-//! Answers from a report's tables, and their forms for people, spreadsheets and scripts.
+//! Answers from a report's tables: summaries, findings, comparisons and verdicts, as data with no layout.
 
 pub mod analyze;
 mod busy;
 pub mod diff;
 mod distribution;
-pub mod export;
 mod groups;
 pub mod kernels;
 pub mod now;
+mod numbering;
 pub mod occupancy;
 pub mod projection;
-mod render;
 pub mod summaries;
 mod table;
 
 pub use busy::{GpuBusy, gpu_busy};
 pub use groups::{Detail, Group};
-pub use render::{Format, write_tables};
 pub use table::{Cell, Table, TimeUnit};

@@ -4,7 +4,6 @@
 //! Clusters, and kernels with several named barriers, can fit fewer.
 
 use warplight_report::Device;
-use warplight_report::tables::Kernel;
 
 const WARP: u64 = 32;
 /// A warp's registers come in units of this many.
@@ -53,16 +52,6 @@ impl Shape {
             registers_per_thread: registers,
             shared_bytes_per_block: shared_bytes.into_iter().map(u64::from).sum(),
         }
-    }
-
-    /// The scan must have read the grid, the block, `registers` and both kinds of shared bytes.
-    pub fn of(kernel: &Kernel) -> Self {
-        Self::new(
-            [kernel.grid_x, kernel.grid_y, kernel.grid_z],
-            [kernel.block_x, kernel.block_y, kernel.block_z],
-            kernel.registers,
-            [kernel.static_shared_bytes, kernel.dynamic_shared_bytes],
-        )
     }
 }
 

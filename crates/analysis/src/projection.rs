@@ -9,10 +9,13 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use foldhash::HashMap;
-use warplight_report::labels::Style;
+use warplight_core::select;
+use warplight_core::tables::labels::Style;
+use warplight_core::tables::{ApiCall, Operation, Range, Select, Stream, Texts};
 use warplight_report::ownership::Autograd;
-use warplight_report::tables::{ApiCall, Graph, Kernel, Memcpy, Memset, Range};
-use warplight_report::{Process, Report, Result, Row, Scan, Texts};
+use warplight_report::{Process, Report, Result};
+
+use crate::numbering::Numbering;
 
 /// Work can seem to start before its call, since the GPU has a clock of its own. Between two calls
 /// with one id, the later must be this many times nearer to be chosen.
@@ -29,65 +32,20 @@ pub struct Call {
     pub correlation: u32,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Stream {
-    pub device: u32,
-    pub id: u32,
-}
-
-/// What kernels, copies, memsets and graph launches have in common.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Operation {
-    pub start_ns: i64,
-    pub end_ns: i64,
-    pub stream: Stream,
-    pub correlation: u32,
-}
-
-/// A row that is an [`Operation`].
-pub trait Launched: Row {
-    fn operation(&self) -> Operation;
-}
-
-macro_rules! launched {
-    ($($row:ty),*) => {
-        $(impl Launched for $row {
-            fn operation(&self) -> Operation {
-                Operation {
-                    start_ns: self.start_ns,
-                    end_ns: self.start_ns.saturating_add(self.duration_ns),
-                    stream: Stream { device: self.device, id: self.stream },
-                    correlation: self.correlation,
-                }
-            }
-        })*
-
-        /// Visits all the GPU work of a process, in no particular order.
-        pub fn scan_operations(report: &Report, process: &Process, mut visit: impl FnMut(Operation)) -> Result<()> {
-            let scan = Scan::of(&["start_ns", "duration_ns", "device", "stream", "correlation"]);
-            $(report.scan_process::<$row>(process, scan, |batch| {
-                batch.rows.iter().map(Launched::operation).for_each(&mut visit)
-            })?;)*
-            Ok(())
-        }
-    };
-}
-
-launched!(Kernel, Memcpy, Memset, Graph);
-
 impl Call {
+    pub fn new(start_ns: i64, duration_ns: i64, thread: u32, correlation: u32) -> Self {
+        Self { start_ns, end_ns: start_ns.saturating_add(duration_ns), thread, correlation }
+    }
+
+    fn columns() -> Select<ApiCall, impl Fn(&ApiCall) -> Self> {
+        select!(ApiCall { start_ns, duration_ns, thread, correlation } => Self::new(start_ns, duration_ns, thread, correlation))
+    }
+
     /// Whether the other is this call, or one made inside it.
     fn encloses(&self, other: &Self) -> bool {
         self.correlation == other.correlation
             && self.start_ns <= other.start_ns
             && other.end_ns <= self.end_ns
-    }
-}
-
-impl From<&ApiCall> for Call {
-    fn from(row: &ApiCall) -> Self {
-        let end_ns = row.start_ns.saturating_add(row.duration_ns);
-        Self { start_ns: row.start_ns, end_ns, thread: row.thread, correlation: row.correlation }
     }
 }
 
@@ -103,10 +61,7 @@ pub struct Launches {
 impl Launches {
     pub fn of(report: &Report, process: &Process) -> Result<Self> {
         let mut calls = Vec::new();
-        let scan = Scan::of(&["start_ns", "duration_ns", "thread", "correlation"]);
-        report.scan_process::<ApiCall>(process, scan, |batch| {
-            calls.extend(batch.rows.iter().map(Call::from))
-        })?;
+        report.scan_process(process, Call::columns(), |batch| calls.extend(batch.rows()))?;
         Ok(Self::new(calls))
     }
 
@@ -193,11 +148,11 @@ pub fn project<T: Copy + Eq>(
     mut tag: impl FnMut(&Texts, &Range) -> T,
     visit: impl FnMut(Projected<'_, T>),
 ) -> Result<()> {
-    let mut join = Join::new(launches, Autograd::of(report, process)?);
-    scan_operations(report, process, |operation| join.add_operation(&operation))?;
+    let mut join = Join::new(launches, report.autograd(process)?);
+    report.scan_operations(process, |operation| join.add_operation(&operation))?;
     if !join.work.is_empty() {
         let mut domains: HashMap<Box<str>, usize> = HashMap::default();
-        report.scan_process::<Range>(process, Scan::default(), |batch| {
+        report.scan_whole::<Range>(process, |batch| {
             for range in &batch.rows {
                 let (name, next) = (&batch.texts[range.domain], domains.len());
                 let domain =
@@ -227,37 +182,6 @@ struct Span<T> {
     children: u32,
     is_recursive: bool,
     tag: T,
-}
-
-/// Gives small numbers to values, in the order in which they are first seen.
-pub(crate) struct Numbering<K> {
-    numbers: HashMap<K, u32>,
-    pub values: Vec<K>,
-    /// The same value mostly comes many times in a row.
-    latest: u32,
-}
-
-impl<K> Default for Numbering<K> {
-    fn default() -> Self {
-        Self { numbers: HashMap::default(), values: Vec::new(), latest: 0 }
-    }
-}
-
-impl<K: Copy + Eq + std::hash::Hash> Numbering<K> {
-    pub fn number(&mut self, value: K) -> u32 {
-        if self.values.get(self.latest as usize) != Some(&value) {
-            self.latest = *self.numbers.entry(value).or_insert_with(|| {
-                self.values.push(value);
-                self.values.len() as u32 - 1
-            });
-        }
-        self.latest
-    }
-
-    /// The number that a value already has.
-    pub fn find(&self, value: K) -> Option<u32> {
-        self.numbers.get(&value).copied()
-    }
 }
 
 struct Join<'a, T> {
@@ -316,7 +240,10 @@ impl<'a, T: Copy + Eq> Join<'a, T> {
             if let Some(&parent) = open.last() {
                 spans[parent].children += 1;
             }
-            open.extend(self.stacks.values[stack as usize].1.map(|_| place));
+            let (_, push_pop_domain) = self.stacks.values[stack as usize];
+            if push_pop_domain.is_some() {
+                open.push(place);
+            }
         }
     }
 
@@ -389,7 +316,9 @@ impl Sweep {
         self.passed += 1;
         self.streams.resize_with(self.streams.len().max(new.stream as usize + 1), Passed::default);
         let Passed { all, first_to_start, last_to_end } = &mut self.streams[new.stream as usize];
-        all.last().map(|previous| self.latest.remove(previous));
+        if let Some(previous) = all.last() {
+            self.latest.remove(previous);
+        }
         self.latest.insert(place, new.stream as usize);
         while first_to_start.pop_if(|old| work[*old as usize].start_ns >= new.start_ns).is_some() {}
         while last_to_end.pop_if(|old| work[*old as usize].end_ns <= new.end_ns).is_some() {}
@@ -418,7 +347,6 @@ impl Sweep {
 mod tests {
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
-
     use warplight_report::ownership::holds;
 
     use super::*;

@@ -9,8 +9,8 @@ use clap::ValueEnum;
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use tempfile::NamedTempFile;
-use warplight_analysis::export::{Error, Export};
 use warplight_core::text;
+use warplight_output::export::{Error, Export};
 use warplight_output::file::{Draft, OutputFile, Replace};
 use warplight_report::{Report, folder};
 

@@ -10,8 +10,7 @@ use warplight_core::text::{counted, duration, for_terminal};
 use warplight_core::units::parse_duration;
 use warplight_host::recording;
 use warplight_output::notes;
-use warplight_report::tables::{GpuWork, Graph, Kernel, Memcpy, Memset};
-use warplight_report::{Alignment, Filter, KnownExits, Process, Report, Result, Scan, folder};
+use warplight_report::{Alignment, Filter, KnownExits, Process, Report, Result, folder};
 
 use crate::console;
 
@@ -147,15 +146,10 @@ fn drop_copies(reports: &mut [Report], names: &[PathBuf]) -> Result<()> {
 }
 
 fn devices_used(report: &Report) -> Result<BTreeSet<u32>> {
-    fn add<R: GpuWork>(report: &Report, used: &mut BTreeSet<u32>) -> Result<()> {
-        report.scan::<R>(Scan::of(&["device"]), |_, batch| {
-            used.extend(batch.rows.chunk_by(|a, b| a.span().0 == b.span().0).map(|run| run[0].span().0));
-        })
-    }
     let mut used = BTreeSet::new();
-    [add::<Kernel>, add::<Memcpy>, add::<Memset>, add::<Graph>]
-        .iter()
-        .try_for_each(|add| add(report, &mut used))?;
+    for process in &report.processes {
+        used.append(&mut report.devices_used(process)?);
+    }
     Ok(used)
 }
 

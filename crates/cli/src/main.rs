@@ -33,54 +33,80 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Record a command's CUDA and NVTX timeline
+    #[command(after_help = example("warplight profile -o run python train.py"))]
     Profile(record::Args),
     /// Read each kernel's hardware counters, and say why it is slow
+    #[command(after_help = example("warplight kernels -k regex:gemm -c 5 python train.py"))]
     Kernels(kernels::Args),
     /// Wait until the GPU's counters are free, then run a command
+    #[command(after_help = example("warplight queue -- python read_counters.py"))]
     Queue(queue::Args),
+    #[command(name = queue::gpus::PROBE, hide = true)]
+    QueueProbe,
     #[command(name = kernels::PROBE, hide = true)]
     KernelsProbe(kernels::Question),
     /// Run a command that records nothing until `start`
+    #[command(after_help = example("warplight launch --session-new web python server.py"))]
     Launch(record::Args),
     /// Begin recording a launched command
+    #[command(after_help = example("warplight start --session web -o busy"))]
     Start(window::Start),
     /// Stop recording and write the report; the command runs on
+    #[command(after_help = example("warplight stop --session web"))]
     Stop(window::Stop),
     /// Save the recent past of a flight recorder (profile --keep-last)
+    #[command(after_help = example("warplight snapshot -o stall"))]
     Snapshot(snapshot::Args),
     /// Show what each process of a running job is doing, and which rank differs
+    #[command(after_help = example("warplight now --watch"))]
     Now(now::Args),
     /// List your launched commands and flight recorders
+    #[command(after_help = example("warplight sessions list"))]
     Sessions(sessions::Args),
     /// Stop recording a session, and end its command
+    #[command(after_help = example("warplight shutdown --session web"))]
     Shutdown(shutdown::Args),
     /// Summarise a report as a table, CSV or JSON
+    #[command(after_help = example("warplight stats run"))]
     Stats(stats::Args),
     /// Write a report for Perfetto, for SQLite or as a PyTorch trace
+    #[command(after_help = example("warplight export -t perfetto run"))]
     Export(export::Args),
     /// Open the timeline in Perfetto
+    #[command(after_help = example("warplight view --from 2s --to 3s run"))]
     View(view::Args),
     /// Say where the GPUs' time went, and what could be won back
+    #[command(after_help = example("warplight analyze --html run.html run"))]
     Analyze(analyze::Args),
     /// Say what got slower or faster between two runs
+    #[command(after_help = example("warplight diff --fail-above 5 before after"))]
     Diff(diff::Args),
     /// Print the variables that make a process record with no launcher
+    #[command(after_help = example("warplight env -o run"))]
     Env(env::Args),
     /// Check a Compose or AI Workbench project, and write an override that records
+    #[command(after_help = example("warplight compose"))]
     Compose(compose::Args),
     /// Profile a built-in workload
+    #[command(after_help = example("warplight demo -o demo"))]
     Demo(record::Options),
     /// Find out whether tracing and counters work here, and if not, why
+    #[command(after_help = example("warplight doctor"))]
     Doctor(doctor::Args),
     /// With -e, the same as doctor
+    #[command(after_help = example("warplight status -e"))]
     Status(doctor::Status),
     /// Name the likely causes in any GPU profiler's output
+    #[command(after_help = example("warplight explain job.log"))]
     Explain(explain::Args),
     /// Bring back a recording that a broken `--remote` run left on its host
+    #[command(after_help = example("warplight fetch gpu-host"))]
     Fetch(fetch::Args),
     /// Print a script that completes warplight's commands and flags in a shell
+    #[command(after_help = example("warplight completions bash"))]
     Completions(shell_help::Args),
     /// Print the manual page, for `man -l -`
+    #[command(after_help = example("warplight manual | man -l -"))]
     Manual,
     #[command(name = warplight_remote::agent::AGENT, hide = true)]
     RemoteAgent(agent::Args),
@@ -88,6 +114,10 @@ enum Command {
     DoctorProbe(doctor::Probe),
     #[command(name = demo::WORKLOAD, hide = true)]
     DemoWorkload,
+}
+
+fn example(command: &str) -> String {
+    format!("Example:\n  {command}")
 }
 
 impl Command {
@@ -145,6 +175,7 @@ fn main() -> ExitCode {
         Command::Profile(args) => (record::profile(args), OWN_FAILURE),
         Command::Kernels(args) => (kernels::run(&args), OWN_FAILURE),
         Command::Queue(args) => (queue::run(&args), OWN_FAILURE),
+        Command::QueueProbe => (Ok(queue::gpus::answer()), 1),
         Command::KernelsProbe(question) => (question.run(), 1),
         Command::Launch(args) => (record::launch(args), OWN_FAILURE),
         Command::Start(args) => (window::start(&args), 1),

@@ -4,7 +4,8 @@ use std::io::{self, BufWriter};
 
 use anyhow::{Context, Result};
 use warplight_analysis::summaries::{SUMMARIES, Summary};
-use warplight_analysis::{Format, Table, TimeUnit, write_tables};
+use warplight_analysis::{Table, TimeUnit};
+use warplight_output::tables::{Format, write_tables};
 use warplight_report::Report;
 
 use crate::console;

@@ -1,9 +1,9 @@
 //! The vocabulary and the rules that the recorder, its launcher and the readers of its reports share.
 
 pub mod causes;
-pub mod communication;
 pub mod config;
 pub mod identity;
+pub mod kernel_classes;
 pub mod names;
 pub mod patterns;
 pub mod procfs;
@@ -11,6 +11,7 @@ pub mod progress;
 pub mod ranks;
 pub mod sandbox;
 pub mod shell;
+pub mod tables;
 pub mod text;
 pub mod units;
 

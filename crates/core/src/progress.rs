@@ -5,7 +5,9 @@ pub type Progress<'a> = &'a (dyn Fn(u64, u64) + Sync);
 
 /// Runs some work under a label, and shows its progress. It must call the work once.
 #[derive(Clone, Copy)]
-pub struct ProgressDisplay(pub fn(&str, &mut dyn FnMut(Progress<'_>)));
+pub struct ProgressDisplay(pub fn(&str, Work<'_>));
+
+pub type Work<'a> = &'a mut dyn FnMut(Progress<'_>);
 
 impl ProgressDisplay {
     pub const HIDDEN: Self = Self(|_, work| work(&|_, _| {}));

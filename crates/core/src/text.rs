@@ -122,10 +122,6 @@ pub fn percent(share: f64) -> String {
     format!("{:.places$}%", 100.0 * share)
 }
 
-pub fn padded(text: &str, width: usize) -> String {
-    format!("{text}{}", " ".repeat(width.saturating_sub(text.width())))
-}
-
 /// Inert lines of about `width` columns, the first after `lead` and the others indented as far.
 /// A number stays with the word after it.
 pub fn wrapped(lead: &str, words: &str, width: usize) -> String {
@@ -136,7 +132,7 @@ pub fn wrapped(lead: &str, words: &str, width: usize) -> String {
     for word in words.chunk_by(|word, _| is_number(word)).map(<[&str]>::concat) {
         if used > lead.width() && used + word.trim_end().width() > width {
             lines.truncate(lines.trim_end().len());
-            lines += &format!("\n{}", padded("", lead.width()));
+            lines += &format!("\n{}", " ".repeat(lead.width()));
             used = lead.width();
         }
         used += word.width();

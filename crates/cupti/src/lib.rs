@@ -13,6 +13,7 @@ mod library;
 mod loading;
 pub mod nvml;
 pub mod profiler;
+pub mod profiler_params;
 pub mod search;
 mod version;
 

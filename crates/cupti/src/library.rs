@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::ptr::{null, null_mut};
 
 use crate::loading::{self, Loaded, functions};
-use crate::profiler::params::ProfilerFunctions;
+use crate::profiler_params::ProfilerFunctions;
 use crate::{Capability, Context, Launch, Version, abi};
 
 /// A `CUptiResult` other than success.

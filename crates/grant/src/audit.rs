@@ -13,7 +13,7 @@ const SOCKET: &str = "/dev/log";
 /// The facility `authpriv`, at the level `notice`.
 const PRIORITY: u32 = 10 * 8 + 5;
 const LONGEST_VALUE: usize = 400;
-const PATIENCE: Option<Duration> = Some(Duration::from_secs(5));
+const TIMEOUT: Option<Duration> = Some(Duration::from_secs(5));
 
 #[derive(Clone, Default)]
 pub struct Record(String);
@@ -51,12 +51,12 @@ impl Record {
 
 fn send(line: &str) -> io::Result<()> {
     let socket = UnixDatagram::unbound()?;
-    socket.set_write_timeout(PATIENCE)?;
+    socket.set_write_timeout(TIMEOUT)?;
     match socket.send_to(line.as_bytes(), SOCKET) {
         // syslog-ng is often set up to take a stream.
         Err(error) if error.raw_os_error() == Some(libc::EPROTOTYPE) => {
             let mut stream = UnixStream::connect(SOCKET)?;
-            stream.set_write_timeout(PATIENCE)?;
+            stream.set_write_timeout(TIMEOUT)?;
             stream.write_all(format!("{line}\n").as_bytes())
         }
         sent => sent.map(drop),

@@ -112,7 +112,9 @@ impl Line {
     fn run(&self) -> Result<()> {
         let outcome = self.check_caller().and_then(|()| self.perform());
         let is_change = ["lease", "release", "reconcile", "prolog", "epilog"].contains(&self.command);
-        if let Some(error) = outcome.as_ref().err().filter(|_| is_change) {
+        if let Some(error) = outcome.as_ref().err()
+            && is_change
+        {
             let asked = ["id", "user", "for"].into_iter().filter(|flag| self.flags.contains_key(*flag));
             let record = Record::default().with("command", self.command);
             let record = asked.fold(record, |record, flag| record.with(flag, self.text(flag)));
@@ -176,7 +178,9 @@ fn answer(text: &str) -> Option<Line> {
 /// A broken policy must not keep leases from expiring, and neither route may hold up the other.
 fn reconcile(policy: &Path) -> Result<()> {
     let policy = Policy::load(policy);
-    if let Some(error) = policy.as_ref().err().filter(|_| Lease::live().is_ok_and(|live| !live.is_empty())) {
+    if let Some(error) = policy.as_ref().err()
+        && Lease::live().is_ok_and(|live| !live.is_empty())
+    {
         complain("warning", format_args!("{error}; the present leases run their course"));
     }
     let leased = leases::reconcile(policy.as_ref().ok());

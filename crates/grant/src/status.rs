@@ -49,7 +49,9 @@ pub fn show() -> Result<()> {
         };
         row("lease", format!("{id}: {user} until {until}, {state}"));
     }
-    if let Some((node, acl)) = node.zip(acl).filter(|_| trust::is_root()) {
+    if let Some((node, acl)) = node.zip(acl)
+        && trust::is_root()
+    {
         let marked = node.marked()?;
         for uid in marked.iter().filter(|&&uid| acl.admits(uid) && leases.iter().all(|it| it.uid != uid)) {
             row(

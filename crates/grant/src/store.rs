@@ -16,7 +16,7 @@ use crate::time::Moment;
 use crate::trust;
 
 const FOLDER: &str = "/run/warplight-grant";
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 
 /// A folder of records, named by their ids.
 #[derive(Clone, Copy)]
@@ -105,9 +105,9 @@ impl Lock {
             match file.try_lock() {
                 Ok(()) => return Ok(Self { _file: file }),
                 Err(TryLockError::Error(error)) => return Err(error).cannot("lock", &path),
-                Err(_) if began.elapsed() < PATIENCE => std::thread::sleep(Duration::from_millis(5)),
+                Err(_) if began.elapsed() < TIMEOUT => std::thread::sleep(Duration::from_millis(5)),
                 Err(_) => {
-                    let (path, seconds) = (path.display(), PATIENCE.as_secs());
+                    let (path, seconds) = (path.display(), TIMEOUT.as_secs());
                     return Err(Error::Failed(format!(
                         "{path} has been held for {seconds} s; `fuser` says by whom"
                     )));

@@ -17,7 +17,7 @@ use crate::trust;
 /// Slurm gives a prolog no PATH.
 const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 /// Loading the module on a machine with many GPUs takes about a minute.
-const PATIENCE: Duration = Duration::from_secs(180);
+const TIMEOUT: Duration = Duration::from_secs(180);
 
 /// The first of that name, on PATH or in the system's folders, that only root can change.
 pub fn find(name: &str) -> Result<PathBuf> {
@@ -52,10 +52,10 @@ pub fn run_at(program: &Path, words: &[&str], variables: &[(&str, &OsStr)]) -> R
             match child.try_wait()? {
                 Some(status) if status.success() => return text(output).map(Ok),
                 Some(status) => break format!("failed ({status}): {}", text(errors)?.trim()),
-                None if began.elapsed() < PATIENCE => std::thread::sleep(Duration::from_millis(2)),
+                None if began.elapsed() < TIMEOUT => std::thread::sleep(Duration::from_millis(2)),
                 None => {
                     child.kill()?;
-                    break format!("had not finished after {} s", PATIENCE.as_secs());
+                    break format!("had not finished after {} s", TIMEOUT.as_secs());
                 }
             }
         };

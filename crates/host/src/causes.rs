@@ -64,7 +64,9 @@ impl Cause {
             (CauseId::NoDriver, "this machine has no NVIDIA driver, so no GPU can be used".to_owned())
         } else if let Some(failure) = failure {
             (CauseId::LauncherError, format!("{program} {failure} before it called cuInit"))
-        } else if let Some(hidden) = facts.invisible_gpus().filter(|_| is_here) {
+        } else if let Some(hidden) = facts.invisible_gpus()
+            && is_here
+        {
             (CauseId::GpuNotVisible, format!("no process started CUDA, and {hidden}"))
         } else {
             (CauseId::CudaNotStarted, format!("neither {program} nor its children called cuInit"))

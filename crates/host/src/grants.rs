@@ -10,7 +10,7 @@ use rustix::fs::Access;
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
-use crate::machine::{Runtime, in_user_namespace, runtime};
+use crate::container::{Runtime, in_user_namespace, runtime};
 
 const HELPER: &str = "warplight-perfmon";
 const HELPER_FOLDER: &str = "/usr/local/bin";

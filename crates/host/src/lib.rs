@@ -3,9 +3,12 @@
 
 pub mod advice;
 pub mod causes;
+mod container;
+pub mod examine;
 pub mod facts;
 pub mod grants;
 pub mod logs;
 pub mod machine;
 pub mod placement;
+pub mod probe;
 pub mod recording;

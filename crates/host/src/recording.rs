@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use warplight_core::CauseId;
+use warplight_core::tables::{ApiCall, Synchronization};
 use warplight_core::text::counted;
+use warplight_core::{CauseId, select};
 use warplight_cupti::Version;
 use warplight_report::losses::who;
-use warplight_report::tables::{ApiCall, Synchronization};
-use warplight_report::{Ending, Exit, Process, Report, Run, Scan};
+use warplight_report::{Ending, Exit, Process, Report, Run};
 
 use crate::causes::Cause;
 use crate::facts::DriverFacts;
@@ -18,7 +18,7 @@ pub fn recorded_causes(report: &Report) -> Vec<Cause> {
         .runs
         .iter()
         .flat_map(|run| &run.problems)
-        .chain(&report.survey().missing_ranks)
+        .chain(&report.alignment().missing_ranks)
         .map(|it| Cause::new(it.id, &it.detail, None))
         .collect();
     // The launchers of a job's ranks tend to have the same problem.
@@ -53,8 +53,8 @@ pub fn empty_gpu_lane(report: &Report, run: &Run, causes: &mut Vec<Cause>) -> Ca
     let explains = |cause: &Cause| cause.id.entry().is_some_and(|entry| entry.empties_gpu_lane);
     // A process with no log at all may be the one that started CUDA.
     let unseen = report.processes.iter().any(|process| process.command.is_empty());
-    if let Some(index) =
-        causes.iter().position(explains).filter(|_| !started.is_empty() || unseen || !run.problems.is_empty())
+    if let Some(index) = causes.iter().position(explains)
+        && (!started.is_empty() || unseen || !run.problems.is_empty())
     {
         return causes.remove(index);
     }
@@ -135,9 +135,10 @@ fn with_own_fix(missed: Cause, run: &Run) -> Cause {
 
 fn launches(report: &Report) -> u64 {
     let mut count = 0;
-    let _ = report.scan::<ApiCall>(Scan::of(&["name", "result"]), |_, batch| {
-        let is_launch = |call: &&ApiCall| call.result == 0 && batch.texts[call.name].contains("Launch");
-        count += batch.rows.iter().filter(is_launch).count() as u64;
+    let _ = report.scan(select!(ApiCall { name, result }), |_, batch| {
+        let launches =
+            batch.rows().filter(|call| call.result == 0 && batch.texts[call.name].contains("Launch"));
+        count += launches.count() as u64;
     });
     count
 }

@@ -12,9 +12,9 @@ use crate::glibc;
 
 pub fn build() {
     let variable = |name: &str| env::var(name).unwrap_or_else(|_| panic!("Cargo sets {name}"));
-    let (target, folder) = (variable("TARGET"), PathBuf::from(variable("OUT_DIR")).join("inject"));
+    let (target, folder) = (variable("TARGET"), PathBuf::from(variable("OUT_DIR")).join("recorder"));
     let mut cargo = Command::new(variable("CARGO"));
-    cargo.current_dir(warplight_inject::SOURCE_FOLDER);
+    cargo.current_dir(warplight_recorder::SOURCE_FOLDER);
     cargo.args([
         "rustc",
         "--lib",
@@ -41,7 +41,7 @@ pub fn build() {
     }
     assert!(cargo.status().expect("Cargo runs").success(), "the injection library did not build");
 
-    let library = folder.join(&target).join("release/libwarplight_inject.so");
+    let library = folder.join(&target).join("release/libwarplight_recorder.so");
     let bytes = fs::read(&library).expect("Cargo has written the library");
     let mut hasher = DefaultHasher::new();
     hasher.write(&bytes);

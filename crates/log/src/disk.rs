@@ -5,21 +5,11 @@ use std::io;
 use std::os::unix::fs::FileExt;
 
 use rustix::fs::FallocateFlags;
-use rustix::io::Errno;
-use rustix::process::Resource;
 
-use crate::Mapping;
 use crate::format::MAX_CHUNK;
+use crate::{Mapping, check_size_limit};
 
 static ZEROS: [u8; MAX_CHUNK] = [0; MAX_CHUNK];
-
-/// Fails if a file may not reach `length`. Trying would raise SIGXFSZ, which ends a program.
-pub fn check_size_limit(length: u64) -> io::Result<()> {
-    match rustix::process::getrlimit(Resource::Fsize).current {
-        Some(limit) if length > limit => Err(Errno::FBIG.into()),
-        _ => Ok(()),
-    }
-}
 
 pub(crate) fn reserve_blocks(file: &File, offset: u64, bytes: usize) -> io::Result<()> {
     Ok(rustix::io::retry_on_intr(|| {

@@ -8,10 +8,10 @@ use std::os::unix::fs::FileExt;
 use warplight_core::Identity;
 use zerocopy::IntoBytes;
 
-use crate::open_ranges::{OpenRange, PREVIOUS_WORD, SLOT_WORDS};
 use crate::format::{
-    self, BLOCK, TABLE_STREAM, CHUNK_HEAD_WORDS, COMMITTED_WORD, ChunkHead, MAX_CHUNK, Preamble, Status,
+    self, BLOCK, CHUNK_HEAD_WORDS, COMMITTED_WORD, ChunkHead, MAX_CHUNK, Preamble, Status, TABLE_STREAM,
 };
+use crate::open_ranges::{OpenRange, PREVIOUS_WORD, SLOT_WORDS};
 use crate::{LogReader, check_size_limit, clock};
 
 /// How often to start again when the writer has reused all that was wanted.

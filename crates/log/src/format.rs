@@ -44,9 +44,11 @@
 //! itself. Version 2 always has a cap.
 
 use std::sync::atomic::Ordering::{Acquire, Release};
-use crate::word::Word;
+
 use warplight_core::Identity;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+use crate::word::Word;
 
 pub const VERSION: u32 = 3;
 pub const MAGIC: [u8; 8] = *b"WARPLOG\n";
@@ -81,8 +83,8 @@ pub struct Preamble {
     pub mapped: u32,
     /// 1 if ticks come from the cycle counter, 0 if from `CLOCK_MONOTONIC`.
     pub cycle_counter: u16,
-/// 1 if the log has a cap. It is 0 in versions 1 and 2.
-pub capped: u16,
+    /// 1 if the log has a cap. It is 0 in versions 1 and 2.
+    pub capped: u16,
     pub identity: Identity,
     pub check: u64,
 }
@@ -128,8 +130,8 @@ pub enum Status {
     /// How many holds the process has on a capture window.
     Holds = 13,
     /// The offset of the newest chunk of the table of open ranges.
-LastTableChunk = 17,
-/// When [`Status::CudaUpTo`] last moved on. Behind a long queue of work it lags, and yet keeps moving.
+    LastTableChunk = 17,
+    /// When [`Status::CudaUpTo`] last moved on. Behind a long queue of work it lags, and yet keeps moving.
     CudaMovedAt = 25,
 
     // Those of logs with a cap.
@@ -139,7 +141,7 @@ LastTableChunk = 17,
     ActiveAt = 15,
     /// How far back from there events are wanted, in nanoseconds. 0 is as far as there are any.
     KeepNanos = 16,
-        /// When a range last broke a rule of `--snapshot-on`, which rule, and its nanoseconds.
+    /// When a range last broke a rule of `--snapshot-on`, which rule, and its nanoseconds.
     SlowAt = 18,
     SlowRule = 19,
     SlowLasted = 20,
@@ -278,4 +280,23 @@ pub fn commit<W: Word>(chunk: &[W], used: usize) {
 /// How many of a chunk's words another thread may read.
 pub fn committed<W: Word>(chunk: &[W]) -> usize {
     decode_committed(chunk[COMMITTED_WORD].get(Acquire)).unwrap_or(0)
+}
+
+/// A text's whole words, and what is left of it padded to a word.
+#[inline(always)]
+pub(crate) fn words_of(text: &[u8]) -> (&[[u8; 8]], Option<u64>) {
+    let (whole, rest) = text.as_chunks::<8>();
+    let last = (!rest.is_empty()).then(|| match text.last_chunk::<8>() {
+        Some(last) => u64::from_le_bytes(*last) >> (64 - 8 * rest.len()),
+        None => rest.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte)),
+    });
+    (whole, last)
+}
+
+/// The bits of a windows file's state word that count its edges.
+pub(crate) const EDGES: u64 = 0xff_ffff;
+
+#[inline(always)]
+pub(crate) fn edges_of(state: u64) -> u32 {
+    (state & EDGES) as u32
 }

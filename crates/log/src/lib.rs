@@ -15,6 +15,7 @@ pub mod open_ranges;
 mod reader;
 pub mod records;
 pub mod ring;
+mod size_limit;
 pub mod storage;
 mod stream;
 pub mod tail;
@@ -26,11 +27,11 @@ mod writer;
 pub use excerpt::Excerpt;
 pub use mapping::{Mapping, copies_on_write, suits_mappings};
 pub use reader::{Chunk, Damage, Lock, LogReader, OpenError, Record, Records};
+pub use size_limit::check_size_limit;
 pub use stream::Stream;
 pub use undisturbed::Undisturbed;
-pub use windows::{Gauge, MAX_WINDOWS, Windows};
+pub use windows::{MAX_WINDOWS, WindowState, Windows};
 pub use writer::{Cap, Log, failure_name};
-pub use disk::check_size_limit;
 
 /// The folder of a report that holds its logs.
 pub const RAW_FOLDER: &str = "raw";

@@ -19,9 +19,8 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use zerocopy::{IntoBytes, transmute};
 
-use crate::format::{CHECK_SEED, mix};
+use crate::format::{CHECK_SEED, edges_of, mix, words_of};
 use crate::records::{Attributes, Place, WholeRange};
-use crate::stream::words_of;
 use crate::word::{Word, copy_of};
 
 pub const SLOT_WORDS: usize = 32;
@@ -145,7 +144,13 @@ impl<W: Word> Slot<'_, W> {
 
     /// Publishes a range whose name is in place.
     #[inline(always)]
-    pub fn open(self, State(mut state): State, began: u64, edges: u32, attributes: Option<(u32, Attributes)>) {
+    pub fn open(
+        self,
+        State(mut state): State,
+        began: u64,
+        edges: u32,
+        attributes: Option<(u32, Attributes)>,
+    ) {
         if let Some((kinds, attributes)) = attributes {
             let words: [u64; 2] = transmute!(attributes);
             self.0[ATTRIBUTES].set(words[0], Relaxed);
@@ -164,7 +169,9 @@ impl<W: Word> Slot<'_, W> {
 
     /// Wins the right to log and close a range that several threads may race for. Readers still see it.
     pub fn claim(self, state: State) -> bool {
-        state.is_open() && state.0 & State::CLAIMED == 0 && self.0[STATE].replace_if(state.0, state.0 | State::CLAIMED)
+        state.is_open()
+            && state.0 & State::CLAIMED == 0
+            && self.0[STATE].replace_if(state.0, state.0 | State::CLAIMED)
     }
 
     #[inline(always)]
@@ -177,7 +184,7 @@ impl<W: Word> Slot<'_, W> {
     /// The count of window edges when the range began.
     #[inline(always)]
     pub fn edges(self) -> u32 {
-        crate::windows::edges_of(self.0[EDGES].get(Relaxed))
+        edges_of(self.0[EDGES].get(Relaxed))
     }
 
     #[inline(always)]

@@ -127,11 +127,15 @@ bodies! {
         time: i64, address: u64, bytes: u64, operation: u32, memory_kind: u32, correlation: u32,
         device: u32, context: u32, stream: u32,
     }
+    /// Versions 1 and 2 only. Later ones have a [`TableRow`].
     74 => Overhead { start: i64, end: i64, kind: u64 }
     /// Text: the function that later API calls of this stream mean by `aux`.
     75 => ApiName {}
     /// The result of the next API call, where it is not success.
     76 => ApiResult { result: u64 }
+    /// A row of any table that has no record of its own. `aux`: the table's number. Text: its cells, as
+    /// [`warplight_core::tables::encoding`] writes them, with both times zero.
+    77 => TableRow { start: i64, end: i64 }
 }
 
 // Counters. Times are real time.
@@ -175,7 +179,6 @@ impl Kernel {
     }
 }
 
-
 impl std::hash::Hash for KernelShape {
     fn hash<H: std::hash::Hasher>(&self, hasher: &mut H) {
         hasher.write(self.as_bytes());
@@ -217,15 +220,16 @@ impl PayloadKind {
     }
 }
 
-/// An NVTX event's domain and the low bits of its depth. 
+/// An NVTX event's domain and the low bits of its depth.
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Place(pub u32);
 
 impl Place {
     /// How many domains a process can have, the default one (0) included.
     pub const DOMAINS: u32 = 1 << 12;
-/// From this depth on, a [`Depth`] record comes first.
-pub const DEPTHS: u32 = 1 << 12;
+    /// From this depth on, a [`Depth`] record comes first.
+    pub const DEPTHS: u32 = 1 << 12;
 
     #[inline(always)]
     pub fn new(domain: u32, depth: u32) -> Self {

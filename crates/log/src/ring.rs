@@ -2,12 +2,14 @@
 //! a reader tells that a chunk was reused under it.
 #![forbid(unsafe_code)]
 
+use std::collections::{BTreeMap, VecDeque};
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
+
 use zerocopy::IntoBytes;
+
 use crate::format::{CHUNK_HEAD_WORDS, ChunkHead, Status};
-use std::collections::{BTreeMap, VecDeque};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Extent {
@@ -34,7 +36,8 @@ pub(crate) struct Limits {
 }
 
 impl Limits {
-pub const NONE: Self = Self { bytes: u64::MAX, stale_before: i64::MIN, keep_from: i64::MIN }; }
+    pub const NONE: Self = Self { bytes: u64::MAX, stale_before: i64::MIN, keep_from: i64::MIN };
+}
 
 /// Chunks leave in the order in which they were retired, so one time says how far back a log is whole.
 #[derive(Default)]
@@ -158,7 +161,12 @@ pub fn announce_reuse(file: &impl Medium, evicted: &[Retired]) -> io::Result<()>
 }
 
 /// Fills `words` from the chunk at `offset`, and says whether it was still that stream's chunk afterwards.
-pub fn read_unless_reused(file: &impl Medium, offset: u64, (stream, sequence): (u32, u32), words: &mut [u64]) -> io::Result<bool> {
+pub fn read_unless_reused(
+    file: &impl Medium,
+    offset: u64,
+    (stream, sequence): (u32, u32),
+    words: &mut [u64],
+) -> io::Result<bool> {
     let mut head = [0; CHUNK_HEAD_WORDS];
     if !file.read_words(offset, words)? || !file.read_words(offset, &mut head)? {
         return Ok(false);

@@ -3,8 +3,10 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::format::{self, CHECK_SEED, CHUNK_HEAD_WORDS, MAX_TEXT, RecordHead, Status};
-use crate::records::Body;
+use warplight_core::tables::{Row, Texts, encoding};
+
+use crate::format::{self, CHECK_SEED, CHUNK_HEAD_WORDS, MAX_TEXT, RecordHead, Status, words_of};
+use crate::records::{Body, TableRow};
 use crate::{Log, Mapping, Undisturbed};
 
 /// An ordered series of records. A log's first stream is its
@@ -22,6 +24,15 @@ pub struct Stream {
 impl Stream {
     pub fn new(log: Arc<Log>) -> Self {
         Self { chunk: None, used: 0, id: log.new_stream_id(), chunks: 0, recent: [0; _], log }
+    }
+
+    /// Appends a row of any table. Its start is on CUPTI's clock.
+    pub fn append_row<R: Row>(&mut self, mut row: R, texts: &Texts) {
+        let times = TableRow { start: row.start_ns(), end: row.start_ns().saturating_add(row.duration_ns()) };
+        row.set_times(0, 0);
+        let mut cells = Vec::new();
+        encoding::encode_with_texts(row, texts, &mut cells);
+        self.append(R::TABLE.number, &times, &cells);
     }
 
     pub fn id(&self) -> u32 {
@@ -120,15 +131,4 @@ impl Stream {
             None => self.log.add(Status::Dropped, 1),
         }
     }
-}
-
-/// A text's whole words, and what is left of it padded to a word.
-#[inline(always)]
-pub(crate) fn words_of(text: &[u8]) -> (&[[u8; 8]], Option<u64>) {
-    let (whole, rest) = text.as_chunks::<8>();
-    let last = (!rest.is_empty()).then(|| match text.last_chunk::<8>() {
-        Some(last) => u64::from_le_bytes(*last) >> (64 - 8 * rest.len()),
-        None => rest.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte)),
-    });
-    (whole, last)
 }

@@ -22,9 +22,9 @@ use warplight_core::Liveness;
 use zerocopy::IntoBytes;
 
 use crate::descriptor::Descriptor;
+use crate::disk::{reserve_blocks, write_zeros};
 use crate::format::{CHUNK_HEAD_WORDS, ChunkHead, MAX_CHUNK, Preamble, STATUS_OFFSET, Status};
 use crate::storage::{free_bytes, free_in};
-use crate::disk::{reserve_blocks, write_zeros};
 use crate::{Lock, LogReader, Mapping, check_size_limit, suits_mappings};
 
 /// They are fixed, because a later reader has other variables than the writer had.
@@ -206,7 +206,7 @@ fn folders(user: u32) -> Vec<PathBuf> {
 }
 
 /// Completes the log at `path`, if its writer has ended on this host and left a tail.
-pub fn bring_home(path: &Path) {
+pub fn complete_log(path: &Path) {
     let Ok(log) = LogReader::open(path) else { return };
     let identity = log.preamble().identity;
     if log.preamble().mapped == 1 || log.is_excerpt() || identity.liveness() == Liveness::OtherHost {
@@ -227,14 +227,14 @@ pub fn bring_home(path: &Path) {
 }
 
 /// Does so for every tail in this user's own folders. It is for a host with no launcher.
-pub fn bring_all_home() {
+pub fn complete_all_logs() {
     let user = rustix::process::geteuid().as_raw();
     // A job's folder is left out: a container chooses the paths in its tails.
     for own in ROOTS.map(|root| folder_of(root, user)).into_iter().filter(|own| is_private(own, user)) {
         for place in fs::read_dir(own).into_iter().flatten().flatten().map(|entry| entry.path()) {
             let Some(tail) = open_if_ended(&place) else { continue };
             let log = tail.header.as_bytes()[LOG_PATH].split(|&byte| byte == 0).next().unwrap_or_default();
-            bring_home(Path::new(OsStr::from_bytes(log)));
+            complete_log(Path::new(OsStr::from_bytes(log)));
             if is_expired(&place) {
                 let _ = fs::remove_file(place);
             }

@@ -12,13 +12,12 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
 use warplight_core::Identity;
 
+use crate::format::{EDGES, edges_of};
 use crate::{Mapping, check_size_limit, clock, copies_on_write, tail};
 
 pub const MAX_WINDOWS: u32 = 100_000;
 
 const FIRST_EDGE: usize = 2;
-// The state: a count of edges, a count of holders, and two flags.
-const EDGES: u64 = 0xff_ffff;
 const HOLDER: u64 = 1 << 24;
 const HOLDERS: u64 = 0xffff_ffff * HOLDER;
 const ARMED: u64 = 1 << 62;
@@ -35,21 +34,14 @@ const COARSE_CLOCK: u64 = !0xff;
 pub struct Windows(Mapping);
 
 #[derive(Clone, Copy)]
-pub struct Gauge<'a>(&'a [AtomicU64; 2]);
+pub struct WindowState<'a>(&'a [AtomicU64; 2]);
 
-#[inline(always)]
-pub(crate) fn edges_of(state: u64) -> u32 {
-    (state & EDGES) as u32
-}
-
-impl Gauge<'_> {
+impl WindowState<'_> {
     /// That of a job without windows.
-    pub fn always_open() -> Gauge<'static> {
+    pub fn always_open() -> WindowState<'static> {
         static OPEN: [AtomicU64; 2] = [AtomicU64::new(1), AtomicU64::new(0)];
-        Gauge(&OPEN)
+        WindowState(&OPEN)
     }
-
-    
 
     /// As [`Windows::edges`].
     #[inline(always)]
@@ -152,8 +144,8 @@ impl Windows {
     }
 
     /// The state and the coarse clock, for reading them with nothing in between.
-    pub fn gauge(&self) -> Gauge<'_> {
-        Gauge(self.0.words().first_chunk().expect("`open` has checked the size"))
+    pub fn window_state(&self) -> WindowState<'_> {
+        WindowState(self.0.words().first_chunk().expect("`open` has checked the size"))
     }
 
     /// While this is set, logs with a cap keep the latest window.

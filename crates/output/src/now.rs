@@ -3,10 +3,12 @@
 use serde_json::{Value, json};
 use warplight_analysis::now::Process;
 use warplight_analysis::now::compare::Verdict;
+use warplight_core::tables::labels::Style;
 use warplight_core::text::{counted, for_terminal, long_duration, shortened};
-use warplight_report::labels::Style;
 use warplight_report::logs::WriterState;
 use warplight_report::present::{GpuNow, RangeNow};
+
+use crate::grid::{Align, Grid};
 
 // Without --all.
 const PROCESSES: usize = 16;
@@ -137,12 +139,9 @@ impl Page<'_> {
         let groups: Vec<_> =
             odd.iter().take(self.limit(GROUPS)).chain(Some(usual).filter(|it| !it.is_empty())).collect();
         let width = groups.iter().map(|group| self.names(group).len()).max().unwrap_or(0).min(40);
+        let grid = Grid::new(2, [(Align::Left, width), (Align::Left, 0)]);
         let line = |group: &&Vec<usize>| {
-            format!(
-                "  {:width$}  {}",
-                self.names(group),
-                self.place(&self.view.processes[group[0]], width + 4)
-            )
+            grid.line(&[self.names(group), self.place(&self.view.processes[group[0]], width + 4)])
         };
         [String::new(), headline].into_iter().chain(groups.iter().map(line)).collect()
     }

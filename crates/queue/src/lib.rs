@@ -37,7 +37,7 @@ pub mod variable {
 }
 
 /// The longest wait for a GPU while holding one that comes later in the order of taking.
-pub const OUT_OF_ORDER_PATIENCE: Duration = Duration::from_secs(10);
+pub const OUT_OF_ORDER_TIMEOUT: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(4);
 
 pub struct Queue {
@@ -105,7 +105,7 @@ impl Queue {
             };
             let refusal = match began.elapsed() {
                 waited if patience.is_some_and(|patience| waited >= patience) => Refusal::TimedOut(obstacle),
-                waited if !in_order && waited >= OUT_OF_ORDER_PATIENCE => Refusal::OutOfOrder,
+                waited if !in_order && waited >= OUT_OF_ORDER_TIMEOUT => Refusal::OutOfOrder,
                 _ => {
                     waiting(obstacle);
                     std::thread::sleep(POLL);

@@ -46,24 +46,13 @@ fn connect(remote: &Remote) -> Result<(Link, Vec<OsString>)> {
     Ok((link, stores.into_iter().map(Into::into).collect()))
 }
 
-/// The command that lists what a host keeps.
-pub(super) fn listing(remote: &Remote) -> String {
-    let mut line = format!("warplight fetch --remote {}", warplight_core::shell::quote(&remote.host));
-    for (flag, path) in [("--remote-binary", &remote.binary), ("--remote-cache", &remote.cache)] {
-        line.extend(
-            path.as_deref().map(|path| format!(" {flag} {}", warplight_core::shell::quote_path(path))),
-        );
-    }
-    line
-}
-
 /// The command that fetches one recording.
 pub(super) fn command(remote: &Remote, job: &str, report: Option<&Destination>) -> String {
     let output = report.map(|report| {
         let overwrite = if report.overwrite.allowed { " -f true" } else { "" };
         format!(" -o {}{overwrite}", warplight_core::shell::quote_path(&report.name()))
     });
-    format!("{} {job}{}", listing(remote), output.unwrap_or_default())
+    format!("{} {job}{}", super::listing_command(remote), output.unwrap_or_default())
 }
 
 pub fn job(text: &str) -> Result<String, &'static str> {

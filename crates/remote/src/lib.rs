@@ -109,3 +109,14 @@ pub fn exit_like(exit: Exit) -> ExitCode {
         }
     }
 }
+
+/// The command that lists what a host keeps.
+fn listing_command(remote: &Remote) -> String {
+    let mut line = format!("warplight fetch --remote {}", warplight_core::shell::quote(&remote.host));
+    for (flag, path) in [("--remote-binary", &remote.binary), ("--remote-cache", &remote.cache)] {
+        line.extend(
+            path.as_deref().map(|path| format!(" {flag} {}", warplight_core::shell::quote_path(path))),
+        );
+    }
+    line
+}

@@ -15,7 +15,7 @@ use warplight_report::Exit;
 
 use super::link::{Link, Lost, Outlet, SSH_VARIABLE};
 use super::wire::{self, AgentMessage, CHUNK_BYTES, ClientMessage, Frame, Stream, Terminal};
-use super::{Remote, fetch};
+use super::{Remote, listing_command};
 
 /// Frames of input that the command may leave unread. With no limit they would pile up on the host.
 const INPUT_WINDOW: usize = 16;
@@ -98,7 +98,7 @@ fn relay(link: &mut Link, remote: &Remote, input: Input) -> Result<Exit> {
             Frame::Message(AgentMessage::Started { kept }) => {
                 if kept > 0 {
                     let (kept, list) =
-                        (counted(kept as u64, "recording", "recordings"), fetch::listing(remote));
+                        (counted(kept as u64, "recording", "recordings"), listing_command(remote));
                     log::info!("{host} still keeps {kept} from before; see `{list}`");
                 }
                 if input == Input::Keys {
@@ -129,7 +129,9 @@ fn unbuffered(stream: impl AsFd) -> Option<File> {
 
 /// Once a stream's reader has gone, the command's end of it is closed too, as in a local pipe.
 fn deliver(target: &mut Option<File>, mut bytes: &[u8], stream: Stream, outlet: &Outlet) {
-    while let Some(file) = target.as_mut().filter(|_| !bytes.is_empty()) {
+    while let Some(file) = target.as_mut()
+        && !bytes.is_empty()
+    {
         match file.write(bytes) {
             Ok(count) => bytes = &bytes[count..],
             // ssh shares standard error with us, and may make it non-blocking.

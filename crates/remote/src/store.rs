@@ -65,7 +65,9 @@ fn objection(store: &Path, found: &Reply, needs: Needs<'_>) -> Option<String> {
     if found.text("foreign").is_some() {
         return Some(format!("{} is not a folder that only this user can write", store.display()));
     }
-    if let Some(why) = found.text("unexecutable").filter(|_| needs.binary.is_some()) {
+    if let Some(why) = found.text("unexecutable")
+        && needs.binary.is_some()
+    {
         let noexec = found.text("mounted").is_some_and(|options| options.split(',').any(|it| it == "noexec"));
         return Some(match noexec {
             true => format!("{root} is mounted noexec"),

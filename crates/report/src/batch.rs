@@ -1,77 +1,15 @@
-//! Rows in batches, each with its own texts, so that memory stays flat however many names there are.
+//! Collecting the rows of all tables into batches.
 
 use std::any::Any;
-use std::ops::Index;
 
 use foldhash::HashMap;
+use warplight_core::tables::{Batch, Cells, Row, TABLES, Text, Texts};
 
-use crate::column::Cells;
-use crate::tables::TABLES;
-use crate::{Result, Row};
+use crate::Result;
 
 /// A batch becomes one Parquet row group.
 pub(crate) const BATCH_ROWS: usize = 1 << 16;
 const BATCH_TEXT_BYTES: usize = 8 << 20;
-
-/// A string of one batch. The default is the empty string.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Text(pub(crate) u32);
-
-impl Text {
-    /// Below [`Texts::len`], for tables of what has been worked out about each text.
-    pub fn index(self) -> usize {
-        self.0 as usize
-    }
-}
-
-/// The strings of a batch, end to end.
-pub struct Texts {
-    all: String,
-    bounds: Vec<usize>,
-}
-
-impl Default for Texts {
-    fn default() -> Self {
-        Self { all: String::new(), bounds: vec![0, 0] }
-    }
-}
-
-impl Texts {
-    #[allow(clippy::len_without_is_empty, reason = "the empty string is always there")]
-    pub fn len(&self) -> usize {
-        self.bounds.len() - 1
-    }
-
-    /// The same texts, each changed.
-    pub(crate) fn mapped(&self, change: impl Fn(&str) -> std::borrow::Cow<'_, str>) -> Self {
-        let mut mapped = Self::default();
-        for bounds in self.bounds[1..].windows(2) {
-            mapped.add(change(&self.all[bounds[0]..bounds[1]]).as_bytes());
-        }
-        mapped
-    }
-
-    /// Bytes that are not UTF-8 become U+FFFD.
-    pub(crate) fn add(&mut self, text: &[u8]) -> Text {
-        self.all.push_str(&String::from_utf8_lossy(text));
-        self.bounds.push(self.all.len());
-        Text(self.len() as u32 - 1)
-    }
-}
-
-impl Index<Text> for Texts {
-    type Output = str;
-
-    fn index(&self, text: Text) -> &str {
-        &self.all[self.bounds[text.index()]..self.bounds[text.index() + 1]]
-    }
-}
-
-#[derive(Default)]
-pub struct Batch<R> {
-    pub rows: Vec<R>,
-    pub texts: Texts,
-}
 
 /// A batch of any table.
 pub(crate) trait AnyBatch: Any + Send {
@@ -194,7 +132,7 @@ impl<'a> Batcher<'a> {
             (&mut *open.batch as &mut dyn Any).downcast_mut().expect("a slot holds its own table");
         let row = make(&mut Interner { texts: &mut batch.texts, known: &mut open.known, batch: open.number });
         batch.rows.push(row);
-        if batch.rows.len() == BATCH_ROWS || batch.texts.all.len() > BATCH_TEXT_BYTES {
+        if batch.rows.len() == BATCH_ROWS || batch.texts.bytes() > BATCH_TEXT_BYTES {
             self.hand_on(R::INDEX)?;
         }
         Ok(())

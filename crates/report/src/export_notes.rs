@@ -6,7 +6,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Device, Error, Losses, Process, Result, Window};
+use crate::{Device, Error, ExportFilter, Losses, Process, Result, Window};
 
 /// The key in a JSON trace, and the name of the rows in a database's `META_DATA_EXPORT`.
 pub const KEY: &str = "warplightNotes";
@@ -34,28 +34,6 @@ pub struct ProcessNotes {
     pub windows: Option<Vec<Window>>,
     pub partial_ranges: Vec<PartialRange>,
     pub losses: Losses,
-}
-
-/// How an export was filtered.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct ExportFilter {
-    /// Such as `--range forward --device 1`.
-    pub flags: String,
-    pub by_range: bool,
-    /// It kept only some events of the process, by their time, range or GPU.
-    pub drops_events: bool,
-    /// When the launches that had no record of their work were made. The filter left out that of any others.
-    pub without_record: Vec<i64>,
-    /// A device, a start and an end for each stretch that was neither busy nor idle: the GPU did other
-    /// work, or the CPU was outside the ranges.
-    pub left_out: Vec<(u32, i64, i64)>,
-}
-
-impl ExportFilter {
-    pub fn times_mut(&mut self) -> impl Iterator<Item = &mut i64> {
-        self.left_out.iter_mut().flat_map(|(_, start, end)| [start, end]).chain(&mut self.without_record)
-    }
 }
 
 /// A range that is not there in its whole length.

@@ -3,19 +3,18 @@
 use std::any::Any;
 use std::collections::HashMap;
 
-use warplight_core::names;
 use warplight_core::patterns::RangePattern;
+use warplight_core::tables::{ApiCall, Batch, ColumnSet, Mark, Operation, Range, Row};
+use warplight_core::{names, select};
 
 use crate::ownership::{Autograd, holds};
-use crate::tables::{
-    Allocation, ApiCall, Graph, Kernel, Mark, Memcpy, Memset, Overhead, Range, Synchronization,
-};
-use crate::{Batch, Process, Report, Result, Row, Scan, Texts};
+use crate::table_reader::TableReader;
+use crate::{Process, Result};
 
 /// A row must pass every part. An empty list passes everything.
 #[derive(Clone, Debug, Default)]
 pub struct Filter {
-    /// Rows that start this long after the [origin](Report::origin_ns), or later. A range that crosses
+    /// Rows that start this long after the [origin](crate::Report::origin_ns), or later. A range that crosses
     /// this time or the next is cut there.
     pub from_ns: Option<i64>,
     /// Rows that start before this long after the origin.
@@ -39,8 +38,7 @@ impl Filter {
 }
 
 /// What a filter needs to know of a row.
-#[doc(hidden)]
-pub struct Location {
+pub(crate) struct Location {
     start_ns: i64,
     duration_ns: i64,
     device: Option<u32>,
@@ -56,35 +54,31 @@ enum Owner {
     Nobody,
 }
 
-#[doc(hidden)]
-pub trait Located {
-    fn location(&self) -> Location;
-}
+impl Location {
+    #[inline]
+    fn of<R: Row>(row: &R) -> Self {
+        let owner = match (row.thread(), row.correlation()) {
+            (Some(thread), _) if R::INDEX == Range::INDEX => Owner::Nested(thread),
+            (Some(thread), _) => Owner::Thread(thread),
+            (None, Some(correlation)) => Owner::Call(correlation),
+            (None, None) => Owner::Nobody,
+        };
+        Self { start_ns: row.start_ns(), duration_ns: row.duration_ns(), device: row.device(), owner }
+    }
 
-macro_rules! located {
-    ($($($table:ty),+ => |$row:ident| $device:expr, $owner:expr;)*) => {$($(
-        impl Located for $table {
-            #[inline]
-            fn location(&self) -> Location {
-                let $row = self;
-                Location { start_ns: $row.start_ns, duration_ns: $row.duration_ns, device: $device, owner: $owner }
-            }
+    pub fn of_work(work: &Operation) -> Self {
+        Self {
+            start_ns: work.start_ns,
+            duration_ns: work.end_ns.saturating_sub(work.start_ns),
+            device: Some(work.stream.device),
+            owner: Owner::Call(work.correlation),
         }
-    )+)*};
-}
-
-located! {
-    Kernel, Memcpy, Memset, Graph => |row| Some(row.device), Owner::Call(row.correlation);
-    Synchronization, Allocation => |row| row.device, Owner::Call(row.correlation);
-    ApiCall, Mark => |row| None, Owner::Thread(row.thread);
-    Range => |row| None, Owner::Nested(row.thread);
-    crate::tables::Counter, crate::tables::Selection => |row| Some(row.device), Owner::Call(row.correlation);
-    Overhead => |row| None, Owner::Nobody;
+    }
 }
 
 /// A filter, worked out for one report. The default passes everything.
 #[derive(Default)]
-pub(crate) struct Sieve {
+pub(crate) struct CompiledFilter {
     pub filter: Filter,
     window: Option<std::ops::Range<i64>>,
     /// By process id, if there is a filter by range.
@@ -107,21 +101,25 @@ pub(crate) struct Inside {
     pub other_calls: Vec<u32>,
 }
 
-impl Sieve {
-    pub fn new(filter: &Filter, report: &Report) -> Result<Self> {
-        let at = |offset: i64| report.origin_ns().saturating_add(offset);
+impl CompiledFilter {
+    pub fn new(filter: &Filter, origin_ns: i64, processes: &[Process], tables: &TableReader) -> Result<Self> {
+        let at = |offset: i64| origin_ns.saturating_add(offset);
+        let has_window = filter.from_ns.is_some() || filter.to_ns.is_some();
         let window = filter.from_ns.map_or(i64::MIN, at)..filter.to_ns.map_or(i64::MAX, at);
-        let mut sieve = Self {
+        let mut compiled = Self {
             filter: filter.clone(),
-            window: filter.from_ns.or(filter.to_ns).map(|_| window),
+            window: has_window.then_some(window),
             inside: None,
             found_ranges: vec![false; filter.ranges.len()],
         };
-        for process in report.processes.iter().filter(|_| !filter.ranges.is_empty()) {
-            let inside = Inside::find(filter, report, process, &mut sieve.found_ranges)?;
-            sieve.inside.get_or_insert_default().insert(process.id.clone(), inside);
+        if filter.ranges.is_empty() {
+            return Ok(compiled);
         }
-        Ok(sieve)
+        for process in processes {
+            let inside = Inside::find(filter, tables, process, &mut compiled.found_ranges)?;
+            compiled.inside.get_or_insert_default().insert(process.id.clone(), inside);
+        }
+        Ok(compiled)
     }
 
     pub fn inside(&self, process: &Process) -> Option<&Inside> {
@@ -133,7 +131,7 @@ impl Sieve {
     }
 
     /// The columns that a scan must read for the filter's sake.
-    pub fn columns<R: Row>(&self) -> impl Iterator<Item = &'static str> {
+    pub fn columns<R: Row>(&self) -> ColumnSet {
         let by_range = self.inside.is_some();
         let needed = [
             ("start_ns", by_range || self.window.is_some()),
@@ -142,7 +140,9 @@ impl Sieve {
             ("thread", by_range),
             ("correlation", by_range),
         ];
-        needed.into_iter().filter_map(|(column, needed)| needed.then_some(column))
+        let names: Vec<&str> =
+            needed.into_iter().filter(|(_, is_needed)| *is_needed).map(|(name, _)| name).collect();
+        ColumnSet::named::<R>(&names)
     }
 
     /// Whether rows that start between these times can pass.
@@ -167,7 +167,7 @@ impl Sieve {
     pub fn apply<R: Row>(&self, process: &Process, batch: &mut Batch<R>) {
         if self.drops_rows() {
             let inside = self.inside(process);
-            batch.rows.retain(|row| self.passes(inside, &row.location()));
+            batch.rows.retain(|row| self.passes(inside, &Location::of(row)));
         }
         if let Some(window) = &self.window
             && let Some(ranges) = (&mut batch.rows as &mut dyn Any).downcast_mut::<Vec<Range>>()
@@ -190,13 +190,13 @@ fn cut(range: &mut Range, window: &std::ops::Range<i64>) {
 }
 
 impl Inside {
-    fn find(filter: &Filter, report: &Report, process: &Process, found: &mut [bool]) -> Result<Self> {
+    fn find(filter: &Filter, tables: &TableReader, process: &Process, found: &mut [bool]) -> Result<Self> {
         let mut stretches = Vec::new();
-        let scan = Scan::of(&["name", "domain", "thread", "start_ns", "duration_ns"]);
-        report.scan_unfiltered::<Range>(process, scan, |batch| {
-            for range in &batch.rows {
+        let columns = select!(Range { name, domain, thread, start_ns, duration_ns });
+        tables.scan(process, columns, |batch| {
+            for range in batch.rows() {
                 for (wanted, found) in filter.ranges.iter().zip(&mut *found) {
-                    if is_named(wanted, &batch.texts, range) {
+                    if is_named(wanted, &batch.texts[range.domain], &batch.texts[range.name]) {
                         *found = true;
                         stretches.push((
                             range.thread,
@@ -213,14 +213,14 @@ impl Inside {
         let times = merged(stretches.iter().map(|&(_, start, end)| (0, start, end)).collect());
         let mut inside = Self {
             stretches: merged(stretches),
-            autograd: Autograd::of(report, process)?,
+            autograd: Autograd::of(tables, process)?,
             times,
             ..Self::default()
         };
-        let scan = Scan::of(&["thread", "start_ns", "correlation"]);
-        report.scan_unfiltered::<ApiCall>(process, scan, |batch| {
-            for call in batch.rows.iter().filter(|call| call.correlation != 0) {
-                if inside.holds(&call.location()) {
+        tables.scan(process, select!(ApiCall { thread, start_ns, correlation }), |batch| {
+            for call in batch.rows().filter(|call| call.correlation != 0) {
+                let owner = Owner::Thread(call.thread);
+                if inside.holds(&Location { start_ns: call.start_ns, duration_ns: 0, device: None, owner }) {
                     inside.calls.push(call.correlation);
                 } else if around(&inside.times, 0, call.start_ns).is_some_and(|it| holds(it, call.start_ns)) {
                     inside.other_calls.push(call.correlation);
@@ -272,8 +272,8 @@ fn around(stretches: &[(u32, i64, i64)], thread: u32, time: i64) -> Option<(i64,
 }
 
 /// The folded name counts too.
-fn is_named(wanted: &str, texts: &Texts, range: &Range) -> bool {
-    let (name, domain) = (&texts[range.name], texts[range.domain].as_bytes());
+fn is_named(wanted: &str, domain: &str, name: &str) -> bool {
+    let domain = domain.as_bytes();
     let pattern = RangePattern(wanted);
     pattern.matches(domain, name.as_bytes()) || pattern.matches(domain, names::folded(name).as_bytes())
 }

@@ -9,9 +9,9 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use warplight_core::tables::TABLES;
 use warplight_log::{COMPLETE_MARK, RAW_FOLDER};
 
-use crate::tables::TABLES;
 use crate::{Error, FORMAT_VERSION, Process, Result, Run};
 
 pub const EXTENSION: &str = "warplight";
@@ -41,7 +41,7 @@ pub fn named(name: &Path) -> PathBuf {
 
 /// The entries of a report's folder that are warplight's. Anything else is the user's.
 pub fn own_entries() -> impl Iterator<Item = &'static str> {
-    TABLES.iter().map(|(table, _)| *table).chain([PROCESSES, RUNS, RAW_FOLDER, RANKS, COMPLETE_MARK])
+    TABLES.iter().map(|table| table.name).chain([PROCESSES, RUNS, RAW_FOLDER, RANKS, COMPLETE_MARK])
 }
 
 /// Whether warplight wrote the file at this path within a report. Users keep files in its folders too.
@@ -97,17 +97,10 @@ pub fn note_run(report: &Path, run: &Run) -> Result<()> {
     write_json(&report.join(RUNS), &run.id, run)
 }
 
-/// Ends a launcher's work on a report: records its run, and gives each empty table a file.
-pub fn conclude(report: &Path, run: &Run) -> Result<()> {
-    write_json(&report.join(RUNS), &run.id, run)?;
-    for (index, (table, _)) in TABLES.iter().enumerate() {
-        // Each of a thousand ranks asks this, so it stops at the first file.
-        let mut entries = fs::read_dir(report.join(table)).into_iter().flatten().flatten();
-        if !entries.any(|entry| is_shown(&entry) && part_named(&entry.path()).is_some()) {
-            crate::parquet::write_empty(report, &run.id, index)?;
-        }
-    }
-    Ok(())
+/// Whether a table has a file. Each of a thousand ranks asks this, so it stops at the first.
+pub(crate) fn has_part(report: &Path, table: &str) -> bool {
+    let mut entries = fs::read_dir(report.join(table)).into_iter().flatten().flatten();
+    entries.any(|entry| is_shown(&entry) && part_named(&entry.path()).is_some())
 }
 
 /// A file that stands in the report of a session's window from `start` until that launcher's logs are in it.
@@ -162,8 +155,8 @@ pub fn runs(report: &Path) -> Result<Vec<Run>> {
 
 /// Adds a converted process of one report to another.
 pub fn copy_process(from: &Path, to: &Path, process: &Process) -> Result<()> {
-    for (table, _) in TABLES {
-        for number in 0..process.tables.get(*table).map_or(0, |stored| stored.parts) {
+    for table in TABLES.iter().map(|table| table.name) {
+        for number in 0..process.tables.get(table).map_or(0, |stored| stored.parts) {
             let source = part(from, table, &process.id, number);
             let mut source = File::open(&source).map_err(Error::read(&source))?;
             let (draft, mut file) = Draft::create(part(to, table, &process.id, number))?;

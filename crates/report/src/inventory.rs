@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use warplight_core::CauseId;
+use warplight_core::tables::TABLES;
 
 use crate::parquet::count_rows;
-use crate::tables::TABLES;
 use crate::unconverted::known_by_name;
 use crate::{Problem, Process, Result, folder};
 
@@ -22,7 +22,7 @@ struct Part {
 impl Inventory {
     pub fn take(report: &Path) -> Result<Self> {
         let mut parts = Vec::new();
-        for (table, _) in TABLES.iter().filter(|(table, _)| report.join(table).is_dir()) {
+        for table in TABLES.iter().map(|table| table.name).filter(|table| report.join(table).is_dir()) {
             for path in folder::files(&report.join(table))? {
                 if let Some((process, number)) = folder::part_named(&path) {
                     parts.push(Part { table, process: process.to_owned(), number, path });

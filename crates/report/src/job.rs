@@ -2,12 +2,12 @@
 //!
 //! ```text
 //! ranks/JOB/job.json     what the job is
-//! ranks/JOB/7/           rank 7's seat: made when it joins, and holding its raw/ and runs/ while it records
+//! ranks/JOB/7/           rank 7's folder: made when it joins, and holding its raw/ and runs/ while it records
 //! ranks/JOB/7.done       empty: its launcher has converted its logs
 //! ranks/JOB/agent-ID-N   empty: the workers of one torchrun joined, after N restarts by its count
 //! ```
 //!
-//! Making a seat's folder succeeds only if the report is that job's and the rank is not yet taken. So
+//! Making a rank's folder succeeds only if the report is that job's and the rank is not yet taken. So
 //! joining is one step, which is atomic on every network file system and needs no locks from it.
 
 use std::path::{Path, PathBuf};
@@ -18,7 +18,7 @@ use warplight_core::RankSet;
 use crate::Result;
 use crate::folder::{self, RANKS};
 
-/// In a seat: an empty file for each log that was converted, so that its launcher finds its own
+/// In a rank's folder: an empty file for each log that was converted, so that its launcher finds its own
 /// processes among the job's, whoever converted them.
 pub const RECEIPTS: &str = "converted";
 const DESCRIPTION: &str = "job";
@@ -38,16 +38,16 @@ pub struct Job {
 }
 
 impl Job {
-    pub fn seats(&self, report: &Path) -> PathBuf {
+    pub fn rank_dirs(&self, report: &Path) -> PathBuf {
         report.join(RANKS).join(&self.id)
     }
 
-    pub fn write(&self, seats: &Path) -> Result<()> {
-        folder::write_json(seats, DESCRIPTION, self)
+    pub fn write(&self, rank_dirs: &Path) -> Result<()> {
+        folder::write_json(rank_dirs, DESCRIPTION, self)
     }
 
-    pub fn erase(&self, seats: &Path) -> std::io::Result<()> {
-        std::fs::remove_file(folder::json(seats, DESCRIPTION))
+    pub fn erase(&self, rank_dirs: &Path) -> std::io::Result<()> {
+        std::fs::remove_file(folder::json(rank_dirs, DESCRIPTION))
     }
 
     pub fn chosen(&self) -> Option<RankSet> {
@@ -57,51 +57,57 @@ impl Job {
 
 /// Who has joined, and who has finished.
 #[derive(Clone, Debug)]
-pub struct Roll {
+pub struct JobRanks {
     pub job: Job,
-    pub seats: PathBuf,
-    pub seated: RankSet,
+    pub rank_dirs: PathBuf,
+    pub joined: RankSet,
     pub finished: RankSet,
 }
 
-impl Roll {
-    /// The roll of the job that recorded into a report, if one did.
+impl JobRanks {
+    /// The ranks of the job that recorded into a report, if one did.
     pub fn of(report: &Path) -> Result<Option<Self>> {
         let folders = Some(report.join(RANKS)).filter(|ranks| ranks.is_dir());
         let folders = folders.map(|ranks| folder::files(&ranks)).transpose()?.unwrap_or_default();
-        let call = |seats: PathBuf| Self::call(folder::read_json(&folder::json(&seats, DESCRIPTION))?, seats);
-        folders.into_iter().find(|seats| folder::json(seats, DESCRIPTION).is_file()).map(call).transpose()
+        let call = |rank_dirs: PathBuf| {
+            Self::call(folder::read_json(&folder::json(&rank_dirs, DESCRIPTION))?, rank_dirs)
+        };
+        folders
+            .into_iter()
+            .find(|rank_dirs| folder::json(rank_dirs, DESCRIPTION).is_file())
+            .map(call)
+            .transpose()
     }
 
-    pub fn call(job: Job, seats: PathBuf) -> Result<Self> {
-        let entries = folder::files(&seats)?;
+    pub fn call(job: Job, rank_dirs: PathBuf) -> Result<Self> {
+        let entries = folder::files(&rank_dirs)?;
         let names = || entries.iter().filter_map(|path| path.file_name()?.to_str());
         let finished: RankSet = names().filter_map(|name| name.strip_suffix(DONE)?.parse().ok()).collect();
-        let seated = names().filter_map(|name| name.parse().ok()).collect::<RankSet>().with(&finished);
-        Ok(Self { job, seats, seated, finished })
+        let joined = names().filter_map(|name| name.parse().ok()).collect::<RankSet>().with(&finished);
+        Ok(Self { job, rank_dirs, joined, finished })
     }
 
     /// The ranks that should have joined and have not. One that `--ranks` leaves out need not.
     pub fn absent(&self) -> RankSet {
         let all = RankSet::below(self.job.size.unwrap_or(0));
-        self.job.chosen().map_or(all.clone(), |chosen| chosen.within(&all)).without(&self.seated)
+        self.job.chosen().map_or(all.clone(), |chosen| chosen.within(&all)).without(&self.joined)
     }
 
     pub fn unfinished(&self) -> RankSet {
-        self.seated.without(&self.finished)
+        self.joined.without(&self.finished)
     }
 }
 
-pub fn seat(seats: &Path, rank: u32) -> PathBuf {
-    seats.join(rank.to_string())
+pub fn rank_dir(rank_dirs: &Path, rank: u32) -> PathBuf {
+    rank_dirs.join(rank.to_string())
 }
 
-pub fn done_mark(seats: &Path, rank: u32) -> PathBuf {
-    seats.join(format!("{rank}{DONE}"))
+pub fn done_mark(rank_dirs: &Path, rank: u32) -> PathBuf {
+    rank_dirs.join(format!("{rank}{DONE}"))
 }
 
-/// The report that a folder is a seat of, if it is one.
-pub(crate) fn report_around(seat: &Path) -> Option<&Path> {
-    let (seats, ranks) = (seat.parent()?, seat.ancestors().nth(2)?);
-    ranks.parent().filter(|_| ranks.ends_with(RANKS) && folder::json(seats, DESCRIPTION).is_file())
+/// The report around a rank's folder, if this is one.
+pub(crate) fn report_around(rank_dir: &Path) -> Option<&Path> {
+    let (rank_dirs, ranks) = (rank_dir.parent()?, rank_dir.ancestors().nth(2)?);
+    ranks.parent().filter(|_| ranks.ends_with(RANKS) && folder::json(rank_dirs, DESCRIPTION).is_file())
 }

@@ -1,11 +1,11 @@
 //! A report: a folder of Parquet tables, with a JSON file for each process.
 //!
-//! [`tables`] defines the rows. Raw logs become those rows in `convert`, and other profilers' traces
+//! [`warplight_core::tables`] defines the rows. Raw logs become those rows in `convert`, and other profilers' traces
 //! in `import`. Everything downstream sees only rows, through [`Report::scan`], whether they come
 //! from Parquet or from a log that could not be converted.
 
+mod align;
 mod batch;
-mod column;
 mod convert;
 mod copies;
 mod error;
@@ -15,32 +15,33 @@ pub mod folder;
 mod import;
 mod inventory;
 pub mod job;
-pub mod labels;
 pub mod logs;
 pub mod losses;
+mod open;
 pub mod ownership;
 mod parquet;
 mod process;
 mod recovery;
 mod report;
-mod survey;
-pub mod tables;
+mod scan;
+pub mod sorter;
+mod table_reader;
 mod threads;
+mod timeline;
 mod unconverted;
 
-pub use batch::{Batch, Text, Texts};
-pub use column::{Column, Row};
 pub use convert::present;
 pub use error::{Error, Result, cause_of_write};
 pub use filter::Filter;
 pub use import::PassedOver;
 pub use logs::KnownExits;
 pub use process::{
-    Busy, Clocks, Cuda, Device, EndedBy, Ending, Exit, Losses, Named, Problem, Process, Run, Stored, Window,
+    Busy, Clocks, Cuda, Device, EndedBy, Ending, Exit, ExportFilter, Losses, Named, Problem, Process, Run,
+    Stored, Window,
 };
-pub use recovery::{mark_if_complete, recover};
-pub use report::{Report, Scan};
-pub use survey::{Alignment, Basis, HostClock, Survey};
+pub use recovery::{conclude, mark_if_complete, recover};
+pub use report::Report;
+pub use timeline::{Alignment, Basis, HostClock, JobAlignment};
 
 /// The version of the report format that this release writes, and the newest that it reads. Added
 /// tables, columns and keys do not change it.

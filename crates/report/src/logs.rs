@@ -140,7 +140,7 @@ impl JobLog {
         if log.reader.is_mapped() {
             return Some(log);
         }
-        tail::bring_home(&log.path);
+        tail::complete_log(&log.path);
         Self::open_as_it_is(log.path)
     }
 

@@ -7,9 +7,11 @@
 use std::collections::BTreeMap;
 
 use warplight_core::names::{AUTOGRAD_THREAD, is_launch};
+use warplight_core::select;
+use warplight_core::tables::{ApiCall, Range};
 
-use crate::tables::{ApiCall, Range};
-use crate::{Process, Report, Result, Scan};
+use crate::table_reader::TableReader;
+use crate::{Process, Result};
 
 /// On an autograd thread, backward operators outnumber the other outermost ones by more than this.
 const BACKWARD_RATIO: u64 = 4;
@@ -51,14 +53,14 @@ impl Autograd {
         Self { threads, waiter: Some(waiter) }
     }
 
-    /// No filter changes the answer.
-    pub fn of(report: &Report, process: &Process) -> Result<Self> {
+    pub(crate) fn of(tables: &TableReader, process: &Process) -> Result<Self> {
         let mut seen: BTreeMap<u32, Seen> = BTreeMap::new();
-        report.scan_unfiltered::<Range>(process, Scan::of(&["name", "thread", "depth"]), |batch| {
+        tables.scan(process, select!(Range { name, thread, depth }), |batch| {
             let mut roles = vec![None; batch.texts.len()];
-            for run in batch.rows.chunk_by(|a, b| a.thread == b.thread) {
-                let thread = seen.entry(run[0].thread).or_default();
-                for range in run {
+            let mut rows = batch.rows().peekable();
+            while let Some(id) = rows.peek().map(|range| range.thread) {
+                let thread = seen.entry(id).or_default();
+                while let Some(range) = rows.next_if(|range| range.thread == id) {
                     let role =
                         *roles[range.name.index()].get_or_insert_with(|| Role::of(&batch.texts[range.name]));
                     thread.has_ranges = true;
@@ -75,13 +77,12 @@ impl Autograd {
         if threads.is_empty() {
             return Ok(Self::default());
         }
-        report.scan_unfiltered::<ApiCall>(process, Scan::of(&["name", "thread"]), |batch| {
+        tables.scan(process, select!(ApiCall { name, thread }), |batch| {
             let mut known = vec![None; batch.texts.len()];
-            for run in batch.rows.chunk_by(|a, b| a.thread == b.thread) {
-                let launches = run.iter().filter(|call| {
-                    *known[call.name.index()].get_or_insert_with(|| is_launch(&batch.texts[call.name]))
-                });
-                seen.entry(run[0].thread).or_default().launches += launches.count() as u64;
+            for call in batch.rows() {
+                if *known[call.name.index()].get_or_insert_with(|| is_launch(&batch.texts[call.name])) {
+                    seen.entry(call.thread).or_default().launches += 1;
+                }
             }
         })?;
         // No trace says who waits. It is the thread that does the forward pass.
@@ -94,7 +95,7 @@ impl Autograd {
     /// The other thread whose ranges own this one's calls, if there is one.
     #[inline]
     pub fn waiter_of(&self, thread: u32) -> Option<u32> {
-        self.waiter.filter(|_| self.threads.contains(&thread))
+        if self.threads.contains(&thread) { self.waiter } else { None }
     }
 }
 

@@ -8,10 +8,8 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
 use serde::{Deserialize, Serialize};
+use warplight_core::tables::Row;
 use warplight_core::{CauseId, RankSet};
-
-use crate::Row;
-use crate::export_notes::ExportFilter;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -230,7 +228,7 @@ pub struct Stored {
 
 impl Process {
     pub fn stored<R: Row>(&self) -> Stored {
-        self.tables.get(R::TABLE).copied().unwrap_or_default()
+        self.tables.get(R::TABLE.name).copied().unwrap_or_default()
     }
 
     pub fn device(&self, id: u32) -> Option<&Device> {
@@ -316,4 +314,26 @@ pub struct Busy {
 fn shift<'a>(times: impl Iterator<Item = &'a mut i64>, windows: &'a mut Option<Vec<Window>>, by_ns: i64) {
     let edges = windows.iter_mut().flatten().flat_map(|it| it.end_ns.iter_mut().chain([&mut it.start_ns]));
     times.chain(edges).for_each(|time| *time = time.saturating_add(by_ns));
+}
+
+/// How an export was filtered.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ExportFilter {
+    /// Such as `--range forward --device 1`.
+    pub flags: String,
+    pub by_range: bool,
+    /// It kept only some events of the process, by their time, range or GPU.
+    pub drops_events: bool,
+    /// When the launches that had no record of their work were made. The filter left out that of any others.
+    pub without_record: Vec<i64>,
+    /// A device, a start and an end for each stretch that was neither busy nor idle: the GPU did other
+    /// work, or the CPU was outside the ranges.
+    pub left_out: Vec<(u32, i64, i64)>,
+}
+
+impl ExportFilter {
+    pub fn times_mut(&mut self) -> impl Iterator<Item = &mut i64> {
+        self.left_out.iter_mut().flat_map(|(_, start, end)| [start, end]).chain(&mut self.without_record)
+    }
 }

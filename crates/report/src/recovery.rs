@@ -11,6 +11,7 @@ use std::{io, thread};
 
 use warplight_core::CauseId;
 use warplight_core::progress::Progress;
+use warplight_core::tables::TABLES;
 use warplight_log::{suits_mappings, tail};
 
 use crate::batch::{AnyBatch, Batcher};
@@ -18,11 +19,10 @@ use crate::convert::{Snapshot, open_log};
 use crate::folder::{self, PROCESSES};
 use crate::job::{self, RECEIPTS};
 use crate::logs::{KnownExits, RawFiles};
-use crate::parquet::TableWriters;
-use crate::tables::TABLES;
+use crate::parquet::{TableWriters, write_empty};
 use crate::threads::join;
 use crate::unconverted::{self, FoundLog};
-use crate::{Error, Problem, Process, Result, cause_of_write};
+use crate::{Error, Problem, Process, Result, Run, cause_of_write};
 
 /// By log, why it could not be converted.
 pub type Failures = HashMap<PathBuf, Problem>;
@@ -70,7 +70,7 @@ fn convert_ended(
 ) -> Result<Failures> {
     let files = RawFiles::list(folder)?;
     for log in &files.logs {
-        tail::bring_home(log);
+        tail::complete_log(log);
     }
     let (mut logs, _) = unconverted::inspect(files, known)?;
     // A running flight recorder may yet remove a log to stay within its limit, which it could not do with tables.
@@ -108,8 +108,8 @@ fn convert(log: &FoundLog, report: &Path, advance: &mut dyn FnMut(f64)) -> Resul
             process
         }
     };
-    if let Some(seat) = log.path.ancestors().nth(2).filter(|home| *home != report) {
-        let receipts = seat.join(RECEIPTS);
+    if let Some(rank_dir) = log.path.ancestors().nth(2).filter(|home| *home != report) {
+        let receipts = rank_dir.join(RECEIPTS);
         let _ = fs::create_dir_all(&receipts).and_then(|()| File::create(receipts.join(&id)));
     }
     // What could not be read of a damaged log may yet be of use to someone.
@@ -162,11 +162,22 @@ fn write_tables(
         drop(send);
         join(encoder).and(decoded)
     })?;
-    for ((table, _), checksums) in TABLES.iter().zip(writers.finish()?) {
-        if let Some(stored) = process.tables.get_mut(*table) {
+    for (table, checksums) in TABLES.iter().map(|table| table.name).zip(writers.finish()?) {
+        if let Some(stored) = process.tables.get_mut(table) {
             stored.parts = checksums.len() as u32;
-            process.checksums.insert((*table).to_owned(), checksums);
+            process.checksums.insert(table.to_owned(), checksums);
         }
     }
     Ok(process)
+}
+
+/// Ends a launcher's work on a report: records its run, and gives each empty table a file.
+pub fn conclude(report: &Path, run: &Run) -> Result<()> {
+    folder::note_run(report, run)?;
+    for (index, table) in TABLES.iter().enumerate() {
+        if !folder::has_part(report, table.name) {
+            write_empty(report, &run.id, index)?;
+        }
+    }
+    Ok(())
 }

@@ -2,9 +2,11 @@
 
 use std::path::Path;
 
-use warplight_report::labels::{Api, Direction, Launch, Memory, Style};
-use warplight_report::tables::{Allocation, ApiCall, Graph, Kernel, Mark, Memcpy, Range, Synchronization};
-use warplight_report::{Named, Report, Row, Scan, Texts};
+use warplight_core::tables::labels::{Api, Direction, Launch, Memory, Style};
+use warplight_core::tables::{
+    Allocation, ApiCall, Graph, Kernel, Mark, Memcpy, Range, Row, Synchronization, Texts,
+};
+use warplight_report::{Named, Report};
 
 fn open(write: impl FnOnce(&Path)) -> Report {
     let folder = tempfile::tempdir().unwrap();
@@ -23,11 +25,13 @@ fn export(script: &str) -> Report {
 
 fn rows<R: Row, T>(report: &Report, pick: impl Fn(u32, &R, &Texts) -> T) -> Vec<T> {
     let mut found = Vec::new();
-    report
-        .scan(Scan::default(), |process, batch| {
-            found.extend(batch.rows.iter().map(|row| pick(process.pid, row, &batch.texts)))
-        })
-        .unwrap();
+    for process in &report.processes {
+        report
+            .scan_whole(process, |batch| {
+                found.extend(batch.rows.iter().map(|row| pick(process.pid, row, &batch.texts)))
+            })
+            .unwrap();
+    }
     found
 }
 

@@ -1,12 +1,13 @@
 //! Signs that a trace's GPU records cannot all be believed.
 
 use warplight_core::names::is_launch;
+use warplight_core::tables::MAX_STREAM_OVERLAP_NS;
 use warplight_core::text::{counted, duration, with_commas};
-use warplight_report::tables::{ApiCall, MAX_STREAM_OVERLAP_NS};
 
-use super::scene::Scene;
+use super::timeline::LoadedTimeline;
 use super::work::{Kind, Op};
-use crate::projection::{Launches, Numbering};
+use crate::numbering::Numbering;
+use crate::projection::{Call, Launches};
 
 /// A GPU's clock may be this far from the CPU's in a sound trace.
 const SKEW_NS: i64 = 100_000;
@@ -22,12 +23,16 @@ pub enum CallRole {
 
 impl CallRole {
     pub fn of(call: &str) -> Self {
-        match () {
-            () if call.contains("GraphLaunch") => Self::GraphLaunch,
-            () if is_launch(call) => Self::Launch,
-            () if call.contains("StreamBeginCapture") => Self::BeginCapture,
-            () if call.contains("StreamEndCapture") => Self::EndCapture,
-            () => Self::Other,
+        if call.contains("GraphLaunch") {
+            Self::GraphLaunch
+        } else if is_launch(call) {
+            Self::Launch
+        } else if call.contains("StreamBeginCapture") {
+            Self::BeginCapture
+        } else if call.contains("StreamEndCapture") {
+            Self::EndCapture
+        } else {
+            Self::Other
         }
     }
 }
@@ -86,10 +91,10 @@ pub struct Unmatched {
 
 impl Unmatched {
     #[inline]
-    pub fn add_call(&mut self, call: &ApiCall, role: CallRole) {
+    pub fn add_call(&mut self, call: &Call, result: u32, role: CallRole) {
         match role {
             CallRole::Other => {}
-            _ if call.result != 0 => {}
+            _ if result != 0 => {}
             CallRole::BeginCapture | CallRole::EndCapture => {
                 self.captures.push((call.start_ns, role == CallRole::BeginCapture))
             }
@@ -144,23 +149,23 @@ pub struct Damage {
 }
 
 impl Damage {
-    pub fn add(&mut self, scene: &Scene) {
-        for cpu in &scene.cpus {
+    pub fn add(&mut self, timeline: &LoadedTimeline) {
+        for cpu in &timeline.cpus {
             self.launches += cpu.launches;
             self.without_record += cpu.without_record.len() as u64;
         }
-        scene.gpus.iter().for_each(|ops| self.add_work(scene, ops));
+        timeline.gpus.iter().for_each(|ops| self.add_work(timeline, ops));
     }
 
-    fn add_work(&mut self, scene: &Scene, ops: &[Op]) {
+    fn add_work(&mut self, timeline: &LoadedTimeline, ops: &[Op]) {
         // For each lane, when its latest kernel ends.
-        let mut ends = vec![i64::MIN; scene.lanes.values.len()];
+        let mut ends = vec![i64::MIN; timeline.lanes.values.len()];
         for op in ops {
-            if op.called - op.start > SKEW_NS && scene.lane(op).thread.is_some() {
+            if op.called - op.start > SKEW_NS && timeline.lane(op).thread.is_some() {
                 self.before_their_launch += 1;
                 self.earliest_by = self.earliest_by.max(op.called - op.start);
             }
-            let shape = scene.shape(op);
+            let shape = timeline.shape(op);
             if matches!(shape.kind, Kind::Kernel(_)) && !shape.in_graph {
                 let before = std::mem::replace(&mut ends[op.lane as usize], op.end);
                 self.overruns += u64::from(before > op.end + MAX_STREAM_OVERLAP_NS);

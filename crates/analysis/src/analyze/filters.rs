@@ -3,13 +3,12 @@
 use std::collections::BTreeSet;
 
 use foldhash::HashMap;
-use warplight_report::export_notes::ExportFilter;
-use warplight_report::{Filter, Report, Result};
+use warplight_report::{ExportFilter, Filter, Report, Result};
 
-use super::cast::{Cast, casts};
+use super::process_groups::{ProcessGroup, process_groups};
 use super::quoted;
-use super::scene::Scene;
 use super::stretches::Stretches;
+use super::timeline::LoadedTimeline;
 
 /// How many numbers of a list are shown.
 const SHOWN: usize = 16;
@@ -73,27 +72,31 @@ pub fn for_export(report: &Report) -> Result<HashMap<&str, ExportFilter>> {
         }
     }
     if by_process.values().any(|filter| filter.drops_events) {
-        for cast in casts(report)?.iter().filter(|cast| cast.gpus > 0) {
-            add_times(report, cast, &mut by_process)?;
+        for group in process_groups(report)?.iter().filter(|group| group.gpus > 0) {
+            add_times(report, group, &mut by_process)?;
         }
     }
     Ok(by_process)
 }
 
 /// The time that is [filtered out](filtered_out) on a GPU goes to the first process that used it.
-fn add_times(report: &Report, cast: &Cast<'_>, by_process: &mut HashMap<&str, ExportFilter>) -> Result<()> {
-    let scene = Scene::load(report, cast)?;
+fn add_times(
+    report: &Report,
+    group: &ProcessGroup<'_>,
+    by_process: &mut HashMap<&str, ExportFilter>,
+) -> Result<()> {
+    let timeline = LoadedTimeline::load(report, group)?;
     let since_epoch = |time: i64| time.saturating_add(report.origin_ns());
-    let mut is_done = vec![false; cast.gpus];
-    for ((process, gpus), cpu) in cast.members.iter().zip(&scene.cpus) {
+    let mut is_done = vec![false; group.gpus];
+    for ((process, gpus), cpu) in group.members.iter().zip(&timeline.cpus) {
         let Some(filter) = by_process.get_mut(process.id.as_str()) else { continue };
         filter.without_record = cpu.without_record.iter().copied().map(since_epoch).collect();
         for &(device, gpu) in gpus {
-            if is_done[gpu] || scene.gpus[gpu].is_empty() {
+            if is_done[gpu] || timeline.gpus[gpu].is_empty() {
                 continue;
             }
             is_done[gpu] = true;
-            for (start, end) in filtered_out(&scene, gpu).within(i64::MIN, i64::MAX) {
+            for (start, end) in filtered_out(&timeline, gpu).within(i64::MIN, i64::MAX) {
                 filter.left_out.push((device, since_epoch(start), since_epoch(end)));
             }
         }
@@ -103,14 +106,14 @@ fn add_times(report: &Report, cast: &Cast<'_>, by_process: &mut HashMap<&str, Ex
 
 /// The time between a GPU's work that a filter by range makes neither busy nor idle: when the GPU did other
 /// work, and when the CPU was outside the ranges.
-pub(super) fn filtered_out(scene: &Scene, gpu: usize) -> Stretches {
-    let ops = &scene.gpus[gpu];
-    let has_ranges = scene.cpus.iter().any(|cpu| cpu.in_ranges.is_some());
-    if !has_ranges && scene.left_out_by_export[gpu].is_empty() {
+pub(super) fn filtered_out(timeline: &LoadedTimeline, gpu: usize) -> Stretches {
+    let ops = &timeline.gpus[gpu];
+    let has_ranges = timeline.cpus.iter().any(|cpu| cpu.in_ranges.is_some());
+    if !has_ranges && timeline.left_out_by_export[gpu].is_empty() {
         return Stretches::default();
     }
-    let others = Stretches::of(scene.other_work[gpu].clone());
-    let by_export = Stretches::of(scene.left_out_by_export[gpu].clone());
+    let others = Stretches::of(timeline.other_work[gpu].clone());
+    let by_export = Stretches::of(timeline.left_out_by_export[gpu].clone());
     let mut found = Vec::new();
     let mut free = ops[0].start;
     for op in ops {
@@ -119,7 +122,7 @@ pub(super) fn filtered_out(scene: &Scene, gpu: usize) -> Stretches {
         found.extend(others.within(free, launched));
         // Work that is queued behind other work waits for all of that.
         found.extend(others.within(launched, op.start).last().map(|(_, end)| (launched, end)));
-        if let Some(in_ranges) = &scene.cpus[scene.lane(op).process as usize].in_ranges {
+        if let Some(in_ranges) = &timeline.cpus[timeline.lane(op).process as usize].in_ranges {
             in_ranges.each_outside(free, launched, |from, to| found.push((from, to)));
         }
         free = free.max(op.end);

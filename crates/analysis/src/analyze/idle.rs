@@ -5,11 +5,11 @@ use foldhash::HashMap;
 use super::cpu::{Cpu, Hold};
 use super::model::{Cause, Causes};
 use super::names::Name;
-use super::scene::Scene;
 use super::stretches::Stretches;
 use super::sweep::overlap;
+use super::timeline::LoadedTimeline;
 use super::work::Op;
-use crate::projection::Numbering;
+use crate::numbering::Numbering;
 
 /// Launched work that starts within this is not waiting for anything.
 const PROMPT_NS: i64 = 20_000;
@@ -55,18 +55,23 @@ pub struct Idle<'a> {
 }
 
 impl<'a> Idle<'a> {
-    pub fn explain(scene: &Scene, ops: &'a [Op], window: (i64, i64), filtered_out: &Stretches) -> Self {
+    pub fn explain(
+        timeline: &LoadedTimeline,
+        ops: &'a [Op],
+        window: (i64, i64),
+        filtered_out: &Stretches,
+    ) -> Self {
         let (doubtful, whole, in_window, by_range) = Default::default();
         let gaps = Vec::with_capacity(ops.len());
         let mut idle = Self { ops, gaps, doubtful, whole, in_window, by_range, window };
         let mut streams = Numbering::default();
         let stream_of_lane: Vec<u32> =
-            scene.lanes.values.iter().map(|lane| streams.number((lane.process, lane.stream))).collect();
+            timeline.lanes.values.iter().map(|lane| streams.number((lane.process, lane.stream))).collect();
         // For each stream, when its latest work was launched.
         let mut latest = vec![i64::MIN; streams.values.len()];
         let mut last = &ops[0];
         for (place, op) in ops.iter().enumerate() {
-            let lane = scene.lane(op);
+            let lane = timeline.lane(op);
             let previous =
                 std::mem::replace(&mut latest[stream_of_lane[op.lane as usize] as usize], op.called);
             if op.start <= last.end {
@@ -74,7 +79,7 @@ impl<'a> Idle<'a> {
                 continue;
             }
             filtered_out.each_outside(last.end, op.start, |start, end| {
-                let cpu = &scene.cpus[lane.process as usize];
+                let cpu = &timeline.cpus[lane.process as usize];
                 let (cause, from) =
                     doubt(cpu, lane.thread.is_some(), last, op).unwrap_or((Cause::Unknown, end));
                 let from = from.clamp(start, end);
@@ -83,7 +88,7 @@ impl<'a> Idle<'a> {
                         (idle.gaps.last().map_or(0, |gap| gap.before + gap.length()), place as u32);
                     let gap =
                         Gap { start, end: from, before, next, starved: false, stalled: false, delay: None };
-                    idle.add_gap(scene, gap, last, previous);
+                    idle.add_gap(timeline, gap, last, previous);
                 }
                 if from < end {
                     idle.add(cause, from, end);
@@ -96,13 +101,13 @@ impl<'a> Idle<'a> {
     }
 
     /// `previous` is when the stream's work before this was launched.
-    fn add_gap(&mut self, scene: &Scene, mut gap: Gap, last: &Op, previous: i64) {
-        let (op, stream) = (self.op(&gap), scene.lane(self.op(&gap)).stream);
-        match scene.launcher(op) {
+    fn add_gap(&mut self, timeline: &LoadedTimeline, mut gap: Gap, last: &Op, previous: i64) {
+        let (op, stream) = (self.op(&gap), timeline.lane(self.op(&gap)).stream);
+        match timeline.launcher(op) {
             Some((cpu, thread)) => {
                 let launched = self.follow_launch(cpu, thread, op, &mut gap);
                 // Queued work that starts only after another stream's was waiting for it.
-                let follows_another = launched == gap.start && scene.lane(last).stream != stream;
+                let follows_another = launched == gap.start && timeline.lane(last).stream != stream;
                 let waits = || follows_another || cpu.told_to_wait(stream, thread, previous, op.called);
                 gap.delay = self.queued(launched, gap.end, waits);
             }

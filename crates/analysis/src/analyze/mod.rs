@@ -1,50 +1,47 @@
 //! Why it is slow: where each GPU's time went, and what could be won back.
 //!
-//! Processes that share a GPU are read into memory together, as a [`scene`], reduced to the few figures
+//! Processes that share a GPU are read into memory together, as a [`timeline`], reduced to the few figures
 //! of [`model`], and dropped. So memory follows the largest rank, not the job.
 
-mod cast;
-mod console;
 mod cpu;
 mod damage;
-pub(crate) mod filters;
+pub mod filters;
 mod findings;
-mod html;
 mod idle;
-mod json;
-pub(crate) mod model;
+pub mod model;
 mod names;
 mod notes;
-mod roofline;
-mod scene;
+mod process_groups;
+pub mod roofline;
 mod steps;
 mod stretches;
 mod study;
 mod sweep;
 mod tally;
+mod timeline;
 mod verdict;
 mod work;
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use warplight_core::tables::{ApiCall, Range, Selection};
 use warplight_core::text;
-use warplight_report::tables::{ApiCall, Range, Selection};
 use warplight_report::{Report, Result};
 
-pub use self::console::Console;
 use self::findings::Collective;
 pub use self::model::Analysis;
 use self::model::{CpuRun, Finding, Gpu, KernelRow};
-pub(crate) use self::names::{quoted, sounds_like_a_step, telling};
-use self::scene::Scene;
+pub(crate) use self::names::sounds_like_a_step;
+pub use self::names::{quoted, shortened_kernel};
 pub use self::steps::Choice;
 use self::steps::Steps;
 use self::tally::Tallies;
+use self::timeline::LoadedTimeline;
 
 /// How many events an analysis would read. It holds about 50 bytes for each.
 pub fn events(report: &Report) -> u64 {
-    notes::work(report) + report.rows::<ApiCall>() + report.rows::<Range>()
+    report.gpu_work_rows() + report.rows::<ApiCall>() + report.rows::<Range>()
 }
 
 pub fn analyze(reports: &[Report], steps: Choice) -> Result<Analysis> {
@@ -53,31 +50,31 @@ pub fn analyze(reports: &[Report], steps: Choice) -> Result<Analysis> {
         progress.is_replayed = report.rows::<Selection>() > 0;
         // Processes with no GPU of their own, such as data loaders, go by the first GPU's steps.
         let mut first_steps: Option<Steps> = None;
-        for cast in cast::casts(report)? {
-            let scene = Scene::load(report, &cast)?;
+        for group in process_groups::process_groups(report)? {
+            let timeline = LoadedTimeline::load(report, &group)?;
             if !progress.is_replayed {
-                progress.damage.add(&scene);
+                progress.damage.add(&timeline);
             }
-            if progress.gpus.is_empty() && cast.gpus == 0 {
-                first_steps = first_steps.or(progress.study_cpu(cast.members[0].0, &scene));
+            if progress.gpus.is_empty() && group.gpus == 0 {
+                first_steps = first_steps.or(progress.study_cpu(group.members[0].0, &timeline));
             }
-            let mut counted = vec![false; scene.cpus.len()];
-            for gpu in (0..cast.gpus).filter(|&gpu| !scene.gpus[gpu].is_empty()) {
-                let (process, steps) = progress.study(input, &cast, &scene, gpu);
+            let mut counted = vec![false; timeline.cpus.len()];
+            for gpu in (0..group.gpus).filter(|&gpu| !timeline.gpus[gpu].is_empty()) {
+                let (process, steps) = progress.study(input, &group, &timeline, gpu);
                 if !std::mem::replace(&mut counted[process], true) {
-                    progress.tallies.add_cpu_time(&scene, &scene.cpus[process], steps.as_ref());
+                    progress.tallies.add_cpu_time(&timeline, &timeline.cpus[process], steps.as_ref());
                 }
                 first_steps = first_steps.or(steps);
             }
-            for (cpu, _) in scene.cpus.iter().zip(counted).filter(|(_, counted)| !counted) {
-                progress.tallies.add_cpu_time(&scene, cpu, first_steps.as_ref());
+            for (cpu, _) in timeline.cpus.iter().zip(counted).filter(|(_, counted)| !counted) {
+                progress.tallies.add_cpu_time(&timeline, cpu, first_steps.as_ref());
             }
         }
     }
     progress.finish(reports)
 }
 
-/// What is kept from one scene to the next.
+/// What is kept from one timeline to the next.
 #[derive(Default)]
 struct Progress {
     choice: Choice,
@@ -114,7 +111,9 @@ impl Progress {
         let mut gpus: Vec<(usize, Gpu)> = self.gpus.into_iter().enumerate().collect();
         gpus.sort_by_key(|(_, gpu)| (gpu.rank, gpu.input, gpu.host.clone(), gpu.device));
         let mut places = vec![0; gpus.len()];
-        gpus.iter().enumerate().for_each(|(place, (was, _))| places[*was] = place);
+        for (place, (was, _)) in gpus.iter().enumerate() {
+            places[*was] = place;
+        }
         self.findings.iter_mut().flat_map(|finding| &mut finding.gpus).for_each(|gpu| *gpu = places[*gpu]);
         let longest_first = |rows| {
             let mut rows: Vec<(String, KernelRow)> = Vec::from_iter(rows);
@@ -123,8 +122,9 @@ impl Progress {
         };
         let mut ranges = Vec::from_iter(self.tallies.ranges);
         ranges.sort_by_key(|(_, row)| Reverse(row.cpu.whole.value.max(row.gpu.whole.value) as i64));
+        let has_only_cpu = gpus.is_empty() && reports.iter().all(|it| it.rows::<Selection>() == 0);
         let mut analysis = Analysis {
-            cpu: self.cpu.filter(|_| gpus.is_empty() && reports.iter().all(|it| it.rows::<Selection>() == 0)),
+            cpu: if has_only_cpu { self.cpu } else { None },
             filters,
             doubts,
             gpus: gpus.into_iter().map(|(_, gpu)| gpu).collect(),

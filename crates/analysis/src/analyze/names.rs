@@ -74,7 +74,7 @@ pub fn gist(kernel: &str) -> &str {
 }
 
 /// A name in a table, which keeps its [gist] however much is cut.
-pub fn telling(name: &str, width: usize) -> String {
+pub fn shortened_kernel(name: &str, width: usize) -> String {
     let short = text::shortened(name, width);
     if !name.contains(PYTORCH_KERNEL) || short.contains(gist(name)) {
         return short;
@@ -129,8 +129,8 @@ pub fn is_instance_of(name: &str, family: &str) -> bool {
 
 /// Names that are the same but for their digits.
 #[derive(Default)]
-struct Family {
-    /// Each with its place in [`Families::members`].
+struct NameGroup {
+    /// Each with its place in [`NameGroups::members`].
     variants: HashMap<Box<str>, u32>,
     uses: u64,
 }
@@ -138,16 +138,16 @@ struct Family {
 /// The names of one process's ranges. `step 1`, `step 2` and so on become `step N`, but `layer 1` and
 /// `layer 2` stay apart if each comes again and again.
 #[derive(Default)]
-pub struct Families {
+pub struct NameGroups {
     places: HashMap<Box<str>, usize>,
-    families: Vec<Family>,
+    families: Vec<NameGroup>,
     /// The family of each variant.
     members: Vec<usize>,
     label: String,
     pattern: String,
 }
 
-impl Families {
+impl NameGroups {
     /// A number to [count](Self::count) and later [resolve](Self::resolve).
     pub fn variant(&mut self, domain: &str, name: &str) -> u32 {
         let Self { places, families, members, label, pattern } = self;
@@ -166,7 +166,7 @@ impl Families {
             OTHERS.clone_into(pattern);
         }
         let place = places.get(pattern.as_str()).copied().unwrap_or_else(|| {
-            families.push(Family::default());
+            families.push(NameGroup::default());
             *places.entry(pattern.as_str().into()).or_insert(families.len() - 1)
         });
         let variants = &mut families[place].variants;
@@ -197,7 +197,7 @@ impl Families {
     }
 }
 
-impl Family {
+impl NameGroup {
     /// Set if its numbers are a counter.
     fn shared_name(&self) -> Option<String> {
         let (first, count) = (self.variants.keys().next()?, self.variants.len());
@@ -240,7 +240,7 @@ mod tests {
     use super::*;
 
     fn resolved(ranges: &[&str]) -> Vec<String> {
-        let (mut families, mut names) = (Families::default(), Names::default());
+        let (mut families, mut names) = (NameGroups::default(), Names::default());
         let variants: Vec<u32> = ranges.iter().map(|name| families.variant("", name)).collect();
         variants.iter().for_each(|&variant| families.count(variant));
         let resolved = families.resolve(&mut names);

@@ -1,7 +1,7 @@
 //! What a reader must know of the inputs as a whole, beside what a single GPU lacks.
 
+use warplight_core::tables::ApiCall;
 use warplight_core::text::{counted, duration};
-use warplight_report::tables::{ApiCall, Graph, Kernel, Memcpy, Memset};
 use warplight_report::{Losses, Report};
 
 use super::filters;
@@ -14,15 +14,10 @@ pub fn of_inputs(reports: &[Report], analysis: &Analysis) -> Vec<String> {
         .collect()
 }
 
-/// The rows of GPU work, whatever a filter may leave of them.
-pub fn work(report: &Report) -> u64 {
-    report.rows::<Kernel>() + report.rows::<Memcpy>() + report.rows::<Memset>() + report.rows::<Graph>()
-}
-
 fn no_work(reports: &[Report], analysis: &Analysis) -> Option<String> {
     if !analysis.gpus.is_empty() || !analysis.counted.is_empty() {
         return None;
-    } else if reports.iter().any(|report| work(report) > 0) {
+    } else if reports.iter().any(Report::has_gpu_work) {
         return Some("The input has GPU work, but the filters leave none of it.".into());
     }
     let calls: u64 = reports.iter().map(Report::rows::<ApiCall>).sum();
@@ -68,7 +63,7 @@ fn impossible_times(reports: &[Report], _: &Analysis) -> Option<String> {
 }
 
 fn missing_ranks(reports: &[Report], _: &Analysis) -> Option<String> {
-    reports.iter().any(|report| !report.survey().missing_ranks.is_empty()).then(|| {
+    reports.iter().any(|report| !report.alignment().missing_ranks.is_empty()).then(|| {
         "Some of the job's ranks are missing or incomplete, and the others may have waited for one of those.".into()
     })
 }

@@ -3,11 +3,10 @@
 use std::collections::BTreeMap;
 
 use foldhash::HashMap;
-use warplight_report::tables::Counter;
-use warplight_report::tables::roofline::{
-    DRAM_BYTES, DURATION, PEAK, PEAK_DRAM_BYTES_PER_SECOND, arithmetic,
-};
-use warplight_report::{Report, Result, Scan};
+use warplight_core::select;
+use warplight_core::tables::Counter;
+use warplight_core::tables::roofline::{DRAM_BYTES, DURATION, PEAK, PEAK_DRAM_BYTES_PER_SECOND, arithmetic};
+use warplight_report::{Report, Result};
 
 use super::names::{Name, Names};
 
@@ -57,9 +56,9 @@ type Metrics = BTreeMap<Name, (f64, f64)>;
 pub fn rooflines(reports: &[Report]) -> Result<Vec<Roofline>> {
     let (mut names, mut kernels) = (Names::default(), HashMap::<(Name, Name), Metrics>::default());
     for report in reports {
-        report.scan::<Counter>(Scan::of(&["name", "device", "metric", "value"]), |process, batch| {
+        report.scan(select!(Counter { name, device, metric, value }), |process, batch| {
             for (row, value) in
-                batch.rows.iter().filter_map(|row| Some((row, row.value.filter(|it| it.is_finite())?)))
+                batch.rows().filter_map(|row| Some((row, row.value.filter(|it| it.is_finite())?)))
             {
                 let metric = &batch.texts[row.metric];
                 if [DURATION, DRAM_BYTES].contains(&metric)

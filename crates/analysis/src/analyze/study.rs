@@ -6,16 +6,16 @@ use std::collections::BTreeMap;
 use warplight_report::Process;
 
 use super::Progress;
-use super::cast::Cast;
 use super::filters::filtered_out;
 use super::findings::{self, Collective, View};
 use super::idle::Idle;
 use super::model::{Breakdown, Cause, CpuRun, Estimate, Gpu, StepTime, StepTimes};
-use super::scene::Scene;
+use super::process_groups::ProcessGroup;
 use super::steps::{Choice, Launch, Step, Steps, Work};
 use super::stretches::Stretches;
 use super::sweep::{overlap, sweep};
 use super::tally::Moments;
+use super::timeline::LoadedTimeline;
 use super::work::{Kind, Op};
 
 /// Less GPU time than this is too little to judge.
@@ -77,32 +77,32 @@ impl Progress {
     pub(super) fn study(
         &mut self,
         input: usize,
-        cast: &Cast<'_>,
-        scene: &Scene,
+        group: &ProcessGroup<'_>,
+        timeline: &LoadedTimeline,
         gpu: usize,
     ) -> (usize, Option<Steps>) {
-        let ops = &scene.gpus[gpu][..];
-        let (mut counts, mut traced) = (vec![0_usize; scene.cpus.len()], 0);
+        let ops = &timeline.gpus[gpu][..];
+        let (mut counts, mut traced) = (vec![0_usize; timeline.cpus.len()], 0);
         for op in ops {
-            let lane = scene.lane(op);
+            let lane = timeline.lane(op);
             counts[lane.process as usize] += 1;
             // A page that moves on demand needs no call.
-            let needs_none = || matches!(scene.shape(op).kind, Kind::Copy(copy) if copy.migration);
+            let needs_none = || matches!(timeline.shape(op).kind, Kind::Copy(copy) if copy.migration);
             traced += usize::from(lane.thread.is_some() || needs_none());
         }
         let owner = (0..counts.len()).rev().max_by_key(|&process| counts[process]).unwrap_or(0);
-        let (process, devices) = &cast.members[owner];
+        let (process, devices) = &group.members[owner];
         let number = devices.iter().find(|(_, place)| *place == gpu).map_or(0, |(device, _)| *device);
         let device = process.device(number);
-        let filtered_out = filtered_out(scene, gpu);
-        let (steps, error) = self.in_launch_order(scene, owner, ops, &filtered_out);
+        let filtered_out = filtered_out(timeline, gpu);
+        let (steps, error) = self.in_launch_order(timeline, owner, ops, &filtered_out);
 
         let span = (ops[0].start, ops.iter().map(|op| op.end).max().unwrap_or(0));
         let steady =
             steps.as_ref().and_then(|it| Some((it.steady().first()?.start, it.steady().last()?.end)));
         let window = steady.map_or(span, |(from, to)| (from.clamp(span.0, span.1), to.clamp(span.0, span.1)));
         let (mut swept, idle) =
-            (sweep(scene, ops, span, window), Idle::explain(scene, ops, window, &filtered_out));
+            (sweep(timeline, ops, span, window), Idle::explain(timeline, ops, window, &filtered_out));
         swept.leave_out(&filtered_out, span, window);
         let whole = Breakdown { parts: swept.whole, idle: idle.whole };
         let steady = Breakdown { parts: swept.in_window, idle: idle.in_window };
@@ -116,9 +116,10 @@ impl Progress {
         let times = steps.as_ref().map(|steps| step_times(steps, busy_in));
         let busy_in_steps = times.as_ref().map(|times| times.all.iter().map(|step| step.busy).sum::<i64>());
 
-        let has_ranges = scene.cpus[owner].threads.iter().any(|thread| !thread.spans.is_empty());
-        let has_kernels = scene.shapes.values.iter().any(|shape| matches!(shape.kind, Kind::Kernel(_)));
-        let on_this_gpu = cast.members.iter().zip(&counts).filter(|&(_, &count)| 10 * count >= counts[owner]);
+        let has_ranges = timeline.cpus[owner].threads.iter().any(|thread| !thread.spans.is_empty());
+        let has_kernels = timeline.shapes.values.iter().any(|shape| matches!(shape.kind, Kind::Kernel(_)));
+        let on_this_gpu =
+            group.members.iter().zip(&counts).filter(|&(_, &count)| 10 * count >= counts[owner]);
         let is_shared = on_this_gpu.filter_map(|((it, _), _)| it.rank).any(|rank| Some(rank) != process.rank);
         let lacks = [
             (Lack::Replayed, self.is_replayed),
@@ -133,7 +134,7 @@ impl Progress {
             (
                 Lack::Unexplained,
                 2 * traced >= ops.len()
-                    && scene.cpus[owner].without_record.is_empty()
+                    && timeline.cpus[owner].without_record.is_empty()
                     && steady.idle[Cause::Unknown] > steady.recorded() / 20,
             ),
             (Lack::Device, has_kernels && device.is_none_or(|device| device.sms == 0)),
@@ -147,14 +148,14 @@ impl Progress {
         }
         if steady.recorded() >= MIN_WINDOW_NS {
             let (steps, usage) = (steps.as_ref(), &swept.usage);
-            let view = View { scene, ops, idle: &idle, window, steady, steps, usage, device };
+            let view = View { timeline, ops, idle: &idle, window, steady, steps, usage, device };
             let holds = |id| !self.is_replayed || findings::OF_KERNELS.contains(&id);
             self.findings.extend(findings::of_gpu(&view, place).into_iter().filter(|it| holds(it.id)));
         }
         let communication =
-            ops.iter().filter(|op| !self.is_replayed && scene.shape(op).kind == Kind::Communication);
+            ops.iter().filter(|op| !self.is_replayed && timeline.shape(op).kind == Kind::Communication);
         let collective = |op: &Op| Collective {
-            name: self.collective_names.number(scene.names.text(scene.shape(op).name)),
+            name: self.collective_names.number(timeline.names.text(timeline.shape(op).name)),
             start: op.start,
             end: op.end,
         };
@@ -162,8 +163,8 @@ impl Progress {
 
         let mut idle_by_range = Vec::new();
         for (&range, &time) in &idle.by_range {
-            range.into_iter().for_each(|range| self.tallies.range(scene, range).idle += time[0] as f64);
-            idle_by_range.push((range.map(|range| scene.names.text(range).to_owned()), time));
+            range.into_iter().for_each(|range| self.tallies.range(timeline, range).idle += time[0] as f64);
+            idle_by_range.push((range.map(|range| timeline.names.text(range).to_owned()), time));
         }
         idle_by_range.sort_unstable_by(|a, b| (b.1, &a.0).cmp(&(a.1, &b.0)));
         let mut busy = Moments::default();
@@ -192,12 +193,12 @@ impl Progress {
     }
 
     /// For a run with no GPU work. The first process that has steps stands for it, or else the longest.
-    pub(super) fn study_cpu(&mut self, process: &Process, scene: &Scene) -> Option<Steps> {
-        let cpu = &scene.cpus[0];
+    pub(super) fn study_cpu(&mut self, process: &Process, timeline: &LoadedTimeline) -> Option<Steps> {
+        let cpu = &timeline.cpus[0];
         let extents =
             || cpu.threads.iter().enumerate().filter_map(|(place, thread)| Some((place, thread.extent()?)));
         let (longest, extent) = extents().max_by_key(|(_, (from, to))| to - from)?;
-        let steps = Steps::find(cpu, &scene.names, Work::Cpu(extent), &self.choice, &Stretches::default());
+        let steps = Steps::find(cpu, &timeline.names, Work::Cpu(extent), &self.choice, &Stretches::default());
         let (thread, window) = match &steps {
             Some(steps) => (steps.thread, (steps.steady()[0].start, steps.all.last()?.end)),
             None => (longest, extent),
@@ -209,7 +210,7 @@ impl Progress {
             let mut times: BTreeMap<Option<&str>, i64> = BTreeMap::new();
             let mut add = |from, to| {
                 cpu.whereabouts(thread, from, to, |range, from, to| {
-                    *times.entry(range.map(|range| scene.names.text(range))).or_default() += to - from;
+                    *times.entry(range.map(|range| timeline.names.text(range))).or_default() += to - from;
                 });
             };
             Stretches::of(cpu.holes.clone()).each_outside(window.0, window.1, &mut add);
@@ -226,7 +227,7 @@ impl Progress {
     /// Gives the steps, and the standard error of the time of all the work.
     fn in_launch_order(
         &mut self,
-        scene: &Scene,
+        timeline: &LoadedTimeline,
         owner: usize,
         ops: &[Op],
         filtered_out: &Stretches,
@@ -234,8 +235,8 @@ impl Progress {
         let mut launches: Vec<Launch> = ops.iter().zip(0..).map(|(op, place)| (op.called, place)).collect();
         launches.sort_unstable();
         let steps = Steps::find(
-            &scene.cpus[owner],
-            &scene.names,
+            &timeline.cpus[owner],
+            &timeline.names,
             Work::Gpu { ops, launches: &launches },
             &self.choice,
             filtered_out,
@@ -243,8 +244,8 @@ impl Progress {
         if let (Choice::Any, Some(steps)) = (&self.choice, &steps) {
             self.choice = Choice::Preferably(steps.range.clone());
         }
-        self.tallies.add_gpu_time(scene, ops, &launches, steps.as_ref());
-        let error = self.tallies.add_work(scene, ops, &launches, steps.as_ref());
+        self.tallies.add_gpu_time(timeline, ops, &launches, steps.as_ref());
+        let error = self.tallies.add_work(timeline, ops, &launches, steps.as_ref());
         (steps, error)
     }
 }

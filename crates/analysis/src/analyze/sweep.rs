@@ -1,8 +1,8 @@
 //! One pass over a GPU's work, which gives every moment of its span to exactly one activity.
 
 use super::model::{Activity, Parts};
-use super::scene::Scene;
 use super::stretches::Stretches;
+use super::timeline::LoadedTimeline;
 use super::work::{Kind, Op};
 
 /// How many slices of its span a GPU's utilisation is kept in.
@@ -58,14 +58,14 @@ pub fn overlap(a: (i64, i64), b: (i64, i64)) -> i64 {
     (a.1.min(b.1) - a.0.max(b.0)).max(0)
 }
 
-pub fn sweep(scene: &Scene, ops: &[Op], span: (i64, i64), window: (i64, i64)) -> Swept {
+pub fn sweep(timeline: &LoadedTimeline, ops: &[Op], span: (i64, i64), window: (i64, i64)) -> Swept {
     let slice_ns = (span.1 - span.0) / SLICES + 1;
     let mut swept = Swept {
         whole: Parts::default(),
         in_window: Parts::default(),
         slice_ns,
         slices: vec![Parts::default(); ((span.1 - span.0 + slice_ns - 1) / slice_ns) as usize],
-        usage: vec![Usage::default(); scene.shapes.values.len()],
+        usage: vec![Usage::default(); timeline.shapes.values.len()],
     };
     let [mut compute, mut communication, mut copies] =
         [Running { until: span.0, shape: 0, others_until: span.0 }; 3];
@@ -95,7 +95,7 @@ pub fn sweep(scene: &Scene, ops: &[Op], span: (i64, i64), window: (i64, i64)) ->
             }
         }
         let Some(op) = op else { break };
-        match scene.shape(op).kind {
+        match timeline.shape(op).kind {
             Kind::Kernel(_) | Kind::Graph => compute.add(op),
             Kind::Communication => communication.add(op),
             Kind::Copy(_) | Kind::Memset => copies.add(op),
@@ -127,9 +127,9 @@ mod tests {
 
         #[test]
         fn every_moment_goes_where_the_definition_puts_it(mut work in prop::collection::vec((0_i64..900, 0_i64..90, 0_u32..3), 1..40)) {
-            let mut scene = Scene::default();
+            let mut timeline = LoadedTimeline::default();
             for kind in [Kind::Graph, Kind::Communication, Kind::Memset] {
-                scene.shapes.number(Shape { name: 0, kind, in_graph: false });
+                timeline.shapes.number(Shape { name: 0, kind, in_graph: false });
             }
             work.sort_unstable();
             let ops: Vec<Op> = work.iter().map(|&(start, length, shape)| Op { start, end: start + length, called: 0, shape, lane: 0 }).collect();
@@ -146,7 +146,7 @@ mod tests {
                 }] += 1;
                 alone += f64::from(running(0) == 1 && running(1) == 0);
             }
-            let swept = sweep(&scene, &ops, span, span);
+            let swept = sweep(&timeline, &ops, span, span);
             prop_assert_eq!((swept.whole, swept.in_window, swept.usage[0].alone), (parts, parts, alone));
             prop_assert_eq!(swept.slices.iter().map(Parts::total).sum::<i64>(), span.1 - span.0);
         }

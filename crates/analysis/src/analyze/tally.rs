@@ -2,17 +2,18 @@
 
 use std::collections::BTreeMap;
 
+use warplight_core::select;
+use warplight_core::tables::Selection;
 use warplight_counters::outcome::COUNTED;
-use warplight_report::tables::Selection;
-use warplight_report::{Report, Result, Scan};
+use warplight_report::{Report, Result};
 
 use super::cpu::{Cpu, Span, Thread};
 use super::model::{Estimate, KernelRow, RangeRow, Tally};
 use super::names::Name;
-use super::scene::Scene;
 use super::steps::{Launch, Steps};
+use super::timeline::LoadedTimeline;
 use super::work::{Kind, Op};
-use crate::projection::Numbering;
+use crate::numbering::Numbering;
 
 /// Fewer launches than this are outliers, and not a size of their own.
 const MIN_OF_A_SIZE: f64 = 3.0;
@@ -139,14 +140,20 @@ pub struct Tallies {
 
 impl Tallies {
     /// Gives the standard error of the time of all the work together.
-    pub fn add_work(&mut self, scene: &Scene, ops: &[Op], launches: &[Launch], steps: Option<&Steps>) -> f64 {
+    pub fn add_work(
+        &mut self,
+        timeline: &LoadedTimeline,
+        ops: &[Op],
+        launches: &[Launch],
+        steps: Option<&Steps>,
+    ) -> f64 {
         let mut names = Numbering::default();
         // For each shape, its name's place in `by_name`. This spares a hash for each launch.
         let name_places: Vec<usize> =
-            scene.shapes.values.iter().map(|shape| names.number(shape.name) as usize).collect();
+            timeline.shapes.values.iter().map(|shape| names.number(shape.name) as usize).collect();
         let mut by_name: Vec<Option<(Series, f64, Kind)>> = names.values.iter().map(|_| None).collect();
         // One kernel's different sizes are not noise, so its spread is taken shape by shape.
-        let mut by_shape = vec![Sizes::default(); scene.shapes.values.len()];
+        let mut by_shape = vec![Sizes::default(); timeline.shapes.values.len()];
         let (mut pending, mut place) = (steps.map_or(&[][..], Steps::steady), 0);
         for op in launches.iter().map(|&(_, op)| &ops[op as usize]) {
             while pending.first().is_some_and(|step| step.next <= op.called) {
@@ -154,12 +161,12 @@ impl Tallies {
             }
             let step = pending.first().filter(|step| step.began <= op.called).map(|_| place);
             let (series, ..) = by_name[name_places[op.shape as usize]]
-                .get_or_insert_with(|| (Series::default(), 0.0, scene.shape(op).kind));
+                .get_or_insert_with(|| (Series::default(), 0.0, timeline.shape(op).kind));
             series.add(step, op.duration());
             by_shape[op.shape as usize].add(op.duration());
         }
         let mut of_all = 0.0;
-        for (place, shape) in scene.shapes.values.iter().enumerate() {
+        for (place, shape) in timeline.shapes.values.iter().enumerate() {
             let own = by_shape[place].variance(shape.kind);
             if let Some((_, variance, _)) = &mut by_name[name_places[place]] {
                 *variance += own;
@@ -168,7 +175,7 @@ impl Tallies {
         }
         for (&name, totals) in names.values.iter().zip(by_name) {
             let Some((series, variance, kind)) = totals else { continue };
-            let row = self.kernels.entry(scene.names.text(name).to_owned()).or_default();
+            let row = self.kernels.entry(timeline.names.text(name).to_owned()).or_default();
             let error = row.time.whole.error + variance.sqrt();
             series.add_to(&mut row.time, steps);
             row.time.whole.error = error;
@@ -177,31 +184,37 @@ impl Tallies {
         f64::sqrt(of_all)
     }
 
-    pub fn add_cpu_time(&mut self, scene: &Scene, cpu: &Cpu, steps: Option<&Steps>) {
+    pub fn add_cpu_time(&mut self, timeline: &LoadedTimeline, cpu: &Cpu, steps: Option<&Steps>) {
         for spans in cpu.threads.iter().flat_map(Thread::ranges) {
             let mut series = Series::default();
             for span in outermost(spans) {
                 series.add(steps.and_then(|steps| steps.steady_at(span.start)), span.end - span.start);
             }
-            series.add_to(&mut self.range(scene, spans[0].name).cpu, steps);
+            series.add_to(&mut self.range(timeline, spans[0].name).cpu, steps);
         }
     }
 
     /// Gives each range the work that it [owns](warplight_report::ownership).
-    pub fn add_gpu_time(&mut self, scene: &Scene, ops: &[Op], launches: &[Launch], steps: Option<&Steps>) {
+    pub fn add_gpu_time(
+        &mut self,
+        timeline: &LoadedTimeline,
+        ops: &[Op],
+        launches: &[Launch],
+        steps: Option<&Steps>,
+    ) {
         let mut by_thread: BTreeMap<(u32, usize), Launched> = BTreeMap::new();
         let op = |launch: &Launch| &ops[launch.1 as usize];
         for run in launches.chunk_by(|a, b| op(a).lane == op(b).lane) {
-            let Some((cpu, own)) = scene.launcher(op(&run[0])) else { continue };
+            let Some((cpu, own)) = timeline.launcher(op(&run[0])) else { continue };
             for thread in [Some(own), cpu.threads[own].waiter].into_iter().flatten() {
                 if !cpu.threads[thread].spans.is_empty() {
-                    let launched = by_thread.entry((scene.lane(op(&run[0])).process, thread)).or_default();
+                    let launched = by_thread.entry((timeline.lane(op(&run[0])).process, thread)).or_default();
                     run.iter().for_each(|launch| launched.add(op(launch)));
                 }
             }
         }
         for ((process, thread), launched) in by_thread {
-            for spans in scene.cpus[process as usize].threads[thread].ranges() {
+            for spans in timeline.cpus[process as usize].threads[thread].ranges() {
                 let (mut series, mut first) = (Series::default(), 0);
                 for span in outermost(spans) {
                     first = launched.count_before(span.start, first);
@@ -209,13 +222,13 @@ impl Tallies {
                     let time = launched.time_of_first(last) - launched.time_of_first(first);
                     series.add(steps.and_then(|steps| steps.steady_at(span.start)), time as i64);
                 }
-                series.add_to(&mut self.range(scene, spans[0].name).gpu, steps);
+                series.add_to(&mut self.range(timeline, spans[0].name).gpu, steps);
             }
         }
     }
 
-    pub fn range(&mut self, scene: &Scene, name: Name) -> &mut RangeRow {
-        self.ranges.entry(scene.names.text(name).to_owned()).or_default()
+    pub fn range(&mut self, timeline: &LoadedTimeline, name: Name) -> &mut RangeRow {
+        self.ranges.entry(timeline.names.text(name).to_owned()).or_default()
     }
 }
 
@@ -233,8 +246,8 @@ fn outermost(spans: &[Span]) -> impl Iterator<Item = &Span> {
 pub fn counted_launches(reports: &[Report]) -> Result<BTreeMap<String, KernelRow>> {
     let mut kernels: BTreeMap<String, Series> = BTreeMap::new();
     for report in reports {
-        report.scan::<Selection>(Scan::of(&["name", "duration_ns", "outcome"]), |_, batch| {
-            for row in batch.rows.iter().filter(|row| &batch.texts[row.outcome] == COUNTED) {
+        report.scan(select!(Selection { name, duration_ns, outcome }), |_, batch| {
+            for row in batch.rows().filter(|row| &batch.texts[row.outcome] == COUNTED) {
                 kernels.entry(batch.texts[row.name].to_owned()).or_default().add(None, row.duration_ns);
             }
         })?;

@@ -56,7 +56,10 @@ const IDLE: [(Cause, Loss, &str); 6] = [
 fn top_kernel(rows: &[(String, KernelRow)]) -> Option<String> {
     let kernels = || rows.iter().filter(|(_, row)| row.computes);
     let all: f64 = kernels().map(|(_, row)| row.time.whole.value).sum();
-    let (name, row) = kernels().next().filter(|_| all > 0.0)?;
+    if all <= 0.0 {
+        return None;
+    }
+    let (name, row) = kernels().next()?;
     Some(format!(
         " The largest, {}, is {} of their time.",
         quoted_kernel(name),
@@ -109,8 +112,8 @@ impl Analysis {
             }
             _ => format!(", mostly {}", causes[0].2),
         };
-        let of =
-            if self.gpus.iter().all(|gpu| gpu.steps.is_some()) { "the steady state" } else { "the span" };
+        let has_steps = self.gpus.iter().all(|gpu| gpu.steps.is_some());
+        let when = if has_steps { "After warm-up, the" } else { "The" };
         let subject = if self.gpus.len() > 1 { "GPUs are" } else { "GPU is" };
         let losses = [
             (exposed, format!(" Exposed communication takes {}.", percent(exposed / all))),
@@ -119,7 +122,8 @@ impl Analysis {
         ];
         let losses: String =
             losses.into_iter().filter(|(time, _)| *time >= 0.05 * all).map(|(_, words)| words).collect();
-        let kernels = format!("Kernels compute for {} of {of}.", percent(compute / all));
+        let subject = if self.gpus.len() > 1 { "GPUs run" } else { "GPU runs" };
+        let kernels = format!("{when} {subject} compute kernels {} of the time.", percent(compute / all));
         let most = self.findings.first().map_or(0.0, |first| first.saving);
         let is_late = |it: &&Finding| it.id == STRAGGLER && it.share >= STRAGGLING && 2.0 * it.saving >= most;
         if let Some(late) = self.findings.iter().find(is_late) {
@@ -151,12 +155,12 @@ impl Analysis {
     }
 
     /// Whether any GPU has enough work to look for findings in.
-    pub(super) fn is_judged(&self) -> bool {
+    pub fn is_judged(&self) -> bool {
         self.gpus.iter().any(|gpu| gpu.steady.recorded() >= MIN_WINDOW_NS)
     }
 
     /// The steps of the first GPU that has any.
-    pub(super) fn steps_in_words(&self) -> Option<String> {
+    pub fn steps_in_words(&self) -> Option<String> {
         let (steps, gpu) = (self.steps()?, self.gpus.iter().find(|gpu| gpu.steps.is_some()));
         let whose = match gpu {
             Some(gpu) if self.gpus.len() > 1 => format!(" on {}", gpu.label),
@@ -182,7 +186,7 @@ impl Analysis {
         Some(words)
     }
 
-    pub(super) fn heading(&self, scope: Scope) -> &'static str {
+    pub fn heading(&self, scope: Scope) -> &'static str {
         match (scope, self.scopes().len()) {
             (_, 1) => "Where the time went",
             (Scope::Steady, _) => "Where the steady state went",
@@ -202,12 +206,12 @@ impl Analysis {
     }
 
     /// The average over its GPU's steady steps.
-    pub(super) fn saving_per_step(&self, finding: &Finding) -> Option<f64> {
+    pub fn saving_per_step(&self, finding: &Finding) -> Option<f64> {
         Some(finding.saving / self.gpus[finding.gpus[0]].steps.as_ref()?.steady().len() as f64)
     }
 
     /// Such as `up to 12 ms a step (30%), 240 ms in all`.
-    pub(super) fn bound_in_words(&self, finding: &Finding) -> String {
+    pub fn bound_in_words(&self, finding: &Finding) -> String {
         let (all, share) = (duration(finding.saving), percent(finding.share));
         match self.saving_per_step(finding) {
             Some(each) if each < finding.saving => {
@@ -219,8 +223,11 @@ impl Analysis {
     }
 
     /// Whose figures a finding has, and who else has it. Unset with one GPU.
-    pub(super) fn gpus_in_words(&self, finding: &Finding) -> Option<String> {
-        let (first, others) = finding.gpus.split_first().filter(|_| self.gpus.len() > 1)?;
+    pub fn gpus_in_words(&self, finding: &Finding) -> Option<String> {
+        if self.gpus.len() < 2 {
+            return None;
+        }
+        let (first, others) = finding.gpus.split_first()?;
         let label = &self.gpus[*first].label;
         Some(if others.is_empty() {
             label.clone()
@@ -230,7 +237,7 @@ impl Analysis {
     }
 
     /// The filters that show a finding's clearest instance, with a little on each side.
-    pub(super) fn filters(finding: &Finding) -> String {
+    pub fn filters(finding: &Finding) -> String {
         let (from, to) = (finding.place.0 as f64, finding.place.1 as f64);
         let margin = ((to - from) / 2.0).max(200_000.0);
         let places = (10.0 - margin.log10().floor()).clamp(0.0, 9.0) as usize;
@@ -241,8 +248,14 @@ impl Analysis {
         )
     }
 
+    /// A line for each of the first findings.
+    pub fn headlines(&self, most: usize) -> Vec<String> {
+        let line = |finding: &Finding| format!("{}: {}", finding.title, self.bound_in_words(finding));
+        self.findings.iter().take(most).map(line).collect()
+    }
+
     /// What the findings' percentages are of.
-    pub(super) fn findings_in_words(&self) -> &'static str {
+    pub fn findings_in_words(&self) -> &'static str {
         if self.findings.is_empty() {
             "Nothing was found that could win back 5% of the time."
         } else if self.gpus.iter().all(|gpu| gpu.steps.is_some()) {

@@ -1,22 +1,22 @@
 //! What `warplight kernels` shows: each selected launch with its counters, or with what tracing knows of it.
 //!
-//! `readings` turns a launch into named figures, `verdict` judges them, and `pages` and `summary` lay them out.
+//! `readings` turns a launch into named figures, and `verdict` judges them.
 
-mod pages;
-mod readings;
-mod summary;
+mod groups;
+pub mod readings;
 mod verdict;
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use foldhash::{HashMap, HashSet};
-use warplight_core::names;
+use warplight_core::tables::{Counter, Kernel, Selection};
+use warplight_core::{names, select};
 use warplight_counters::{Request, Tally, outcome};
-use warplight_report::tables::{Counter, Kernel, Selection};
-use warplight_report::{Device, Process, Report, Result, Scan};
+use warplight_report::{Device, Process, Report, Result};
 
-pub use self::pages::{Page, Style, write};
+pub use self::groups::{Group, groups};
+pub use self::verdict::Verdict;
 use crate::occupancy::{self, Occupancy, Shape};
 
 /// One selected launch.
@@ -67,7 +67,7 @@ impl<'a> Launches<'a> {
         let (mut all, mut pool) = (Self::default(), Pool::default());
         for process in &report.processes {
             let mut own: Vec<Launch<'a>> = Vec::new();
-            report.scan_process::<Selection>(process, Scan::default(), |batch| {
+            report.scan_whole::<Selection>(process, |batch| {
                 for &row in &batch.rows {
                     let (name, said) = (pool.get(&batch.texts[row.name]), &batch.texts[row.outcome]);
                     if row.launch.is_none() {
@@ -93,7 +93,7 @@ impl<'a> Launches<'a> {
     pub fn of_timeline(report: &'a Report, request: &Request) -> Result<Self> {
         let (mut all, mut pool) = (Self::default(), Pool::default());
         for process in &report.processes {
-            report.scan_process::<Kernel>(process, Scan::default(), |batch| {
+            report.scan_whole::<Kernel>(process, |batch| {
                 let mut named = HashMap::default();
                 for kernel in &batch.rows {
                     let found = named.entry((kernel.name, kernel.mangled_name)).or_insert_with(|| {
@@ -138,8 +138,8 @@ impl<'a> Launches<'a> {
 
 fn add_counters(report: &Report, process: &Process, own: &mut [Launch<'_>], pool: &mut Pool) -> Result<()> {
     let places: HashMap<Option<u32>, usize> = own.iter().map(|launch| launch.row.launch).zip(0..).collect();
-    report.scan_process::<Counter>(process, Scan::of(&["launch", "metric", "unit", "value"]), |batch| {
-        for row in &batch.rows {
+    report.scan_process(process, select!(Counter { launch, metric, unit, value }), |batch| {
+        for row in batch.rows() {
             let (metric, unit) = (pool.get(&batch.texts[row.metric]), pool.get(&batch.texts[row.unit]));
             if let Some(&place) = places.get(&Some(row.launch)) {
                 own[place].metrics.push(Value { metric, unit, value: row.value });
@@ -152,7 +152,7 @@ fn add_traces(report: &Report, process: &Process, own: &mut [Launch<'_>]) -> Res
     let traced =
         own.iter().zip(0..).filter(|(it, _)| it.outcome == outcome::TRACED && it.row.correlation != 0);
     let places: HashMap<u32, usize> = traced.map(|(launch, place)| (launch.row.correlation, place)).collect();
-    report.scan_process::<Kernel>(process, Scan::default(), |batch| {
+    report.scan_whole::<Kernel>(process, |batch| {
         for kernel in &batch.rows {
             if let Some(&place) = places.get(&kernel.correlation) {
                 own[place].take_trace(kernel);

@@ -2,10 +2,10 @@
 
 use std::cell::LazyCell;
 
+use warplight_core::tables::roofline;
 use warplight_core::text::{duration, with_commas};
 use warplight_counters::sets::{self, COMPUTED, DERIVED, SECTIONS, Section};
 use warplight_counters::{Request, outcome};
-use warplight_report::tables::roofline;
 
 use super::Launch;
 use crate::occupancy::Limiter;
@@ -39,7 +39,7 @@ pub struct Arithmetic {
 impl Launch<'_> {
     /// Those that the request asks for or, if it names none, all that there are. With `inputs`, also
     /// the metrics that only go into other figures.
-    pub(super) fn readings<'a>(&'a self, request: &'a Request, inputs: bool) -> Vec<Reading<'a>> {
+    pub fn readings<'a>(&'a self, request: &'a Request, inputs: bool) -> Vec<Reading<'a>> {
         let everything = request.sections.is_empty() && request.metrics.is_empty();
         let mut readings = Vec::new();
         if self.outcome == outcome::TRACED {
@@ -168,16 +168,16 @@ impl Launch<'_> {
         Some(self.value(above)? / self.value(below)?).filter(|ratio| ratio.is_finite())
     }
 
-    pub(super) fn per_second(&self, amount: Option<f64>) -> Option<f64> {
+    pub fn per_second(&self, amount: Option<f64>) -> Option<f64> {
         Some(amount? * 1e9 / self.value(sets::DURATION)?).filter(|rate| rate.is_finite())
     }
 
-    pub(super) fn dram_bandwidth(&self) -> Option<f64> {
+    pub fn dram_bandwidth(&self) -> Option<f64> {
         self.per_second(self.value(sets::DRAM_BYTES))
     }
 
     /// `None` unless the whole roofline section was collected: a part of it would undercount.
-    pub(super) fn arithmetic(&self) -> Option<Arithmetic> {
+    pub fn arithmetic(&self) -> Option<Arithmetic> {
         let mut kinds: Vec<(roofline::Arithmetic, f64)> = Vec::new();
         for metric in sets::section("roofline")?.metrics {
             let found = self.find(metric.names)?;

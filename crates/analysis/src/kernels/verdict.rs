@@ -21,6 +21,7 @@ const MATTERS: f64 = 0.1;
 /// The share of shared memory's wavefronts that conflicts must cause.
 const CONFLICTED: f64 = 0.25;
 
+#[derive(serde::Serialize)]
 pub struct Verdict {
     /// Never changes, for scripts.
     pub id: &'static str,
@@ -32,7 +33,7 @@ pub struct Verdict {
 
 impl Launch<'_> {
     /// Every verdict that holds, the one to act on first. Without counters, only the grid can be judged.
-    pub(super) fn verdicts(&self) -> Vec<Verdict> {
+    pub fn verdicts(&self) -> Vec<Verdict> {
         let (compute, memory) = (self.value(COMPUTE), self.memory_throughput());
         let throughputs = compute.zip(memory);
         let saturated = throughputs.map(|(compute, memory)| compute.max(memory) >= BOUND);
@@ -44,7 +45,7 @@ impl Launch<'_> {
             Some((compute, memory)) if grid.is_none() => Some(self.latency_bound(compute, memory)),
             _ => None,
         };
-        let uncoalesced = self.uncoalesced().filter(|_| !compute_bound);
+        let uncoalesced = if compute_bound { None } else { self.uncoalesced() };
         [grid, uncoalesced, self.bank_conflicts(), bound].into_iter().flatten().collect()
     }
 
@@ -60,7 +61,11 @@ impl Launch<'_> {
     }
 
     fn small_grid(&self, saturated: Option<bool>) -> Option<Verdict> {
-        let (device, shape) = (self.device().filter(|_| saturated != Some(true))?, self.shape());
+        if saturated == Some(true) {
+            return None;
+        }
+        let device = self.device()?;
+        let shape = self.shape();
         let blocks = counted(shape.blocks, "block", "blocks");
         let evidence = if (1.0..=f64::from(device.sms) * (1.0 - IDLE_SMS)).contains(&(shape.blocks as f64)) {
             format!(
@@ -69,9 +74,11 @@ impl Launch<'_> {
                 u64::from(device.sms) - shape.blocks
             )
         } else {
-            let occupancy = self.occupancy().filter(|_| saturated.is_some())?;
+            let occupancy = self.occupancy()?;
             let filled = occupancy.waves * occupancy.percent / 100.0;
-            (occupancy.waves < 0.5 && filled < FEW_WARPS).then_some(())?;
+            if saturated.is_none() || occupancy.waves >= 0.5 || filled >= FEW_WARPS {
+                return None;
+            }
             format!(
                 "{blocks} of {} threads fill {:.0}% of the GPU's warp slots",
                 shape.threads_per_block,
@@ -174,7 +181,7 @@ impl Launch<'_> {
     }
 
     /// What warps wait for, each with its percentage of their time, greatest first.
-    pub(super) fn stalls(&self) -> Vec<(String, f64)> {
+    pub fn stalls(&self) -> Vec<(String, f64)> {
         let metrics = sets::section("stalls").into_iter().flat_map(|section| section.metrics);
         let waits =
             metrics.filter(|metric| metric.names != CYCLES_PER_ISSUE && !metric.names.contains("selected"));

@@ -146,7 +146,7 @@ fn peers(processes: &[Process]) -> Vec<usize> {
 #[cfg(test)]
 mod tests {
     use warplight_core::Identity;
-    use warplight_report::labels::Style;
+    use warplight_core::tables::labels::Style;
     use warplight_report::present::{Present, ThreadNow};
 
     use super::*;

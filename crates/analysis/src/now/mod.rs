@@ -41,7 +41,7 @@ impl Process {
         // Another host's clock may be ahead of ours.
         let as_of = log.last_seen().max(if state.is_alive() { clock::realtime() } else { 0 });
         let is_remote = log.identity().liveness() == Liveness::OtherHost;
-        let heard = log.time(Status::WrittenUpTo).filter(|_| is_remote).unwrap_or(as_of);
+        let heard = if is_remote { log.time(Status::WrittenUpTo).unwrap_or(as_of) } else { as_of };
         let lag = log.time(Status::CudaUpTo).map(|time| heard - time);
         let is_moving = log.time(Status::CudaMovedAt).is_some_and(|time| heard - time <= OVERDUE_NS);
         Ok(Self {

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use warplight_core::communication::is_communication;
-use warplight_report::tables::Kernel;
-use warplight_report::{Basis, Report, Result, Scan};
+use warplight_core::kernel_classes::is_communication;
+use warplight_core::select;
+use warplight_core::tables::Kernel;
+use warplight_report::{Basis, Report, Result};
 
 use crate::table::{Cell, Table, TimeUnit};
 
@@ -26,9 +27,9 @@ pub fn ranks(reports: &[Report], unit: TimeUnit) -> Result<Table> {
                 tallies.entry((process.rank.is_none(), process.rank, process.host.clone())).or_default();
             tally.processes += 1;
             tally.incomplete |= process.cuda.is_some() && process.complete_up_to_ns.is_some();
-            report.scan_process::<Kernel>(process, Scan::of(&["name", "duration_ns"]), |batch| {
+            report.scan_process(process, select!(Kernel { name, duration_ns }), |batch| {
                 let mut known = vec![None; batch.texts.len()];
-                for kernel in &batch.rows {
+                for kernel in batch.rows() {
                     let slot = &mut known[kernel.name.index()];
                     if *slot.get_or_insert_with(|| is_communication(&batch.texts[kernel.name])) {
                         tally.communication += i128::from(kernel.duration_ns);
@@ -36,7 +37,7 @@ pub fn ranks(reports: &[Report], unit: TimeUnit) -> Result<Table> {
                         tally.compute += i128::from(kernel.duration_ns);
                     }
                 }
-                tally.kernels += batch.rows.len() as u64;
+                tally.kernels += batch.rows().len() as u64;
             })?;
         }
     }
@@ -55,7 +56,7 @@ pub fn ranks(reports: &[Report], unit: TimeUnit) -> Result<Table> {
 }
 
 pub fn clocks(reports: &[Report], unit: TimeUnit) -> Result<Table> {
-    let clocks = reports.iter().flat_map(|report| report.survey().clocks.iter().cloned()).collect();
+    let clocks = reports.iter().flat_map(|report| report.alignment().clocks.iter().cloned()).collect();
     let headings = "Offset ({}),Uncertainty ({}),Method,Collectives,Ranks,Against,Host";
     Ok(Table::new(headings, unit.symbol(), clocks, move |clock| {
         let (method, matched) = match clock.basis {

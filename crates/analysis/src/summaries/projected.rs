@@ -1,9 +1,9 @@
 //! `nvtx_gpu_proj_sum`: ranges by the GPU work that they launched.
 
 use foldhash::HashMap;
-use warplight_report::labels::Style;
-use warplight_report::tables::Range;
-use warplight_report::{Report, Result, Texts};
+use warplight_core::tables::labels::Style;
+use warplight_core::tables::{Range, Texts};
+use warplight_report::{Report, Result};
 
 use super::sums::range_label;
 use crate::distribution::Distribution;

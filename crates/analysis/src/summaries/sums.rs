@@ -1,8 +1,8 @@
 //! The summaries that group one table's rows by name.
 
-use warplight_core::names;
-use warplight_report::tables::{ApiCall, Kernel, Memcpy, Memset, Range};
-use warplight_report::{Report, Result, Row, Text, Texts};
+use warplight_core::tables::{ApiCall, Kernel, Memcpy, Memset, Range, Select, Text, Texts};
+use warplight_core::{names, select};
+use warplight_report::{Report, Result};
 
 use crate::groups::{Detail, Group, Groups, Key};
 use crate::table::{Cell, Table, TimeUnit};
@@ -25,9 +25,13 @@ enum Layout {
 
 /// Groups the rows of the tables by one column, and sums another.
 macro_rules! by {
-    ($name:ident, $value:ident, $label:expr, $($row:ty),+) => {
+    ($name:ident, $value:ident, $label:expr, $($row:ident),+) => {
         |report, groups| {
-            $(by_name(report, groups, &[stringify!($name), stringify!($value)], |row: &$row| (row.$name, row.$value), $label)?;)+
+            $(groups.gather(
+                report,
+                select!($row { $name, $value } => (Key { name: $name, ..Key::default() }, $value)),
+                |texts, key| $label(&texts[key.name]).to_owned(),
+            )?;)+
             Ok(())
         }
     };
@@ -46,7 +50,7 @@ pub const RANGES: Sum = Sum {
     layout: Layout::Ranges,
     gather: |report, groups| {
         let label = |texts: &Texts, key: Key| range_label(texts, key.domain, key.name);
-        groups.gather(report, &RANGE_COLUMNS, range_key, label)
+        groups.gather(report, range_columns(), label)
     },
 };
 /// The same, with the uses of one of PyTorch's operators together.
@@ -54,14 +58,13 @@ pub const FOLDED_RANGES: Sum = Sum {
     gather: |report, groups| {
         let label =
             |texts: &Texts, key: Key| format!("{}:{}", &texts[key.domain], names::folded(&texts[key.name]));
-        groups.gather(report, &RANGE_COLUMNS, range_key, label)
+        groups.gather(report, range_columns(), label)
     },
     ..RANGES
 };
-const RANGE_COLUMNS: [&str; 4] = ["name", "domain", "style", "duration_ns"];
 
-fn range_key(row: &Range) -> (Key, i64) {
-    (Key { name: row.name, domain: row.domain, style: row.style }, row.duration_ns)
+fn range_columns() -> Select<Range, impl Fn(&Range) -> (Key, i64)> {
+    select!(Range { name, domain, style, duration_ns } => (Key { name, domain, style }, duration_ns))
 }
 
 pub(super) fn range_label(texts: &Texts, domain: Text, name: Text) -> String {
@@ -70,20 +73,6 @@ pub(super) fn range_label(texts: &Texts, domain: Text, name: Text) -> String {
 
 fn whole(name: &str) -> &str {
     name
-}
-
-fn by_name<R: Row>(
-    report: &Report,
-    groups: &mut Groups,
-    columns: &[&str],
-    pick: impl Fn(&R) -> (Text, i64) + Sync,
-    label: fn(&str) -> &str,
-) -> Result<()> {
-    let pick = |row: &R| {
-        let (name, value) = pick(row);
-        (Key { name, ..Key::default() }, value)
-    };
-    groups.gather(report, columns, pick, |texts, key| label(&texts[key.name]).to_owned())
 }
 
 impl Sum {

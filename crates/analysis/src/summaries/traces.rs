@@ -7,9 +7,9 @@ use std::hash::Hash;
 use std::rc::Rc;
 
 use foldhash::HashMap;
-use warplight_report::labels::Memory;
-use warplight_report::tables::{ApiCall, Graph, Kernel, Memcpy, Memset};
-use warplight_report::{Process, Report, Result, Row, Scan, Text};
+use warplight_core::tables::labels::Memory;
+use warplight_core::tables::{ApiCall, Graph, Kernel, Memcpy, Memset, Row, Text};
+use warplight_report::{Process, Report, Result};
 
 use crate::table::{Cell, Table, TimeUnit};
 
@@ -58,8 +58,10 @@ fn gather<R: Row, D: Copy + Eq + Hash>(
     parts: impl Fn(&Process, &R) -> Parts<D>,
     place: impl Fn(&Process, &D) -> String,
 ) -> Result<()> {
-    reports.iter().try_for_each(|report| {
-        report.scan::<R>(Scan::default(), |process, batch| {
+    let mut processes =
+        reports.iter().flat_map(|report| report.processes.iter().map(move |process| (report, process)));
+    processes.try_for_each(|(report, process)| {
+        report.scan_whole::<R>(process, |batch| {
             let mut known: HashMap<(Text, D), Rc<Shared<D>>> = HashMap::default();
             events.extend(batch.rows.iter().map(|row| {
                 let (start_ns, duration_ns, correlation, name, details) = parts(process, row);
@@ -131,8 +133,11 @@ pub fn gpu(reports: &[Report], unit: TimeUnit) -> Result<Table> {
         let Shared { name, place, details: work } = &*event.shared;
         let or_empty = |cell: Option<Cell>| cell.unwrap_or(Cell::Empty);
         let bytes = work.bytes.map(|bytes| bytes as f64);
-        let each_second =
-            bytes.filter(|_| event.duration_ns > 0).map(|bytes| bytes * 1e9 / event.duration_ns as f64);
+        let each_second = if event.duration_ns > 0 {
+            bytes.map(|bytes| bytes * 1e9 / event.duration_ns as f64)
+        } else {
+            None
+        };
         let mut row = vec![Cell::Id(event.correlation)];
         row.extend(
             (0..7).map(|index| or_empty(work.launch.map(|(shape, _)| Cell::Integer(shape[index].into())))),

@@ -9,6 +9,8 @@ use warplight_analysis::{Detail, gpu_busy};
 use warplight_core::text::{duration, for_terminal, shortened, with_commas, wrapped};
 use warplight_core::{CauseId, shell};
 use warplight_host::recording;
+use warplight_output::grid::Align::{Left, Right};
+use warplight_output::grid::Grid;
 use warplight_output::notes;
 use warplight_remote::away;
 use warplight_report::{Exit, Report, Result, Run};
@@ -28,8 +30,8 @@ pub fn print(report: &Report, run: &Run, shown: &Path, gpu_required: bool) -> Re
         (_, None) => "was recorded for".into(),
     };
     say("");
-    match report.roll() {
-        Some(roll) => console::notice(notes::run::headline(report, roll, run)),
+    match report.job_ranks() {
+        Some(job_ranks) => console::notice(notes::run::headline(report, job_ranks, run)),
         None => console::notice(format_args!(
             "{} {ending} {}",
             for_terminal(&run.command),
@@ -43,7 +45,7 @@ pub fn print(report: &Report, run: &Run, shown: &Path, gpu_required: bool) -> Re
     if let Some(line) = notes::run::gpu_line(report) {
         say(format_args!("  GPUs      {line}"));
     }
-    let gpus = if report.roll().is_some() { Vec::new() } else { gpu_busy(report)? };
+    let gpus = if report.job_ranks().is_some() { Vec::new() } else { gpu_busy(report)? };
     for gpu in gpus.iter().take(GPUS) {
         let share = 100.0 * gpu.busy_ns as f64 / gpu.span_ns.max(1) as f64;
         let name = gpu.name.as_ref().map(|name| format!(" ({})", for_terminal(name))).unwrap_or_default();
@@ -119,18 +121,21 @@ fn top(title: &str, summary: &Sum, report: &Report) -> Result<()> {
         return Ok(());
     }
     let whole = groups.iter().map(|group| group.total).sum::<i128>().max(1);
-    let name_width = console::width(io::stderr(), 120).saturating_sub(46).max(30);
-    say(format_args!("\n  {:>6}  {:>9}  {:>11}  {:>9}  {title}", "Share", "Total", "Count", "Average"));
+    let grid = Grid::new(2, [(Right, 6), (Right, 9), (Right, 11), (Right, 9), (Left, 0)]);
+    let name_width = grid.room_for(4, console::width(io::stderr(), 120).saturating_sub(1)).max(30);
+    say(format_args!("\n{}", grid.line(&["Share", "Total", "Count", "Average", title])));
     for group in groups.iter().take(TOP) {
         // The default domain has no name to put before a colon.
         let name = shortened(group.name.strip_prefix(':').unwrap_or(&group.name), name_width);
         let (share, total) = (100.0 * group.total as f64 / whole as f64, group.total as f64);
-        say(format_args!(
-            "  {share:>5.1}%  {:>9}  {:>11}  {:>9}  {name}",
+        let mean = total / group.count as f64;
+        say(grid.line(&[
+            format!("{share:.1}%"),
             duration(total),
             with_commas(group.count),
-            duration(total / group.count as f64)
-        ));
+            duration(mean),
+            name,
+        ]));
     }
     Ok(())
 }

@@ -5,9 +5,11 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use warplight_analysis::analyze::{Console, analyze};
+use warplight_analysis::analyze::analyze;
 use warplight_core::shell;
+use warplight_output::analysis::Console;
 use warplight_output::file::{OutputFile, Replace};
+use warplight_output::page;
 use warplight_report::Report;
 
 use crate::flags::Step;
@@ -17,7 +19,7 @@ use crate::{console, input};
 /// Prose is hard to read in longer lines.
 const MAX_WIDTH: usize = 116;
 const EARLIER_PAGE: Replace = Replace::EarlierOutput {
-    recognise: |text| text.starts_with("<!doctype html>") && text.contains("'nonce-warplight'"),
+    recognise: page::is_ours,
     what: "a page that warplight wrote",
     advice: "give --html another name",
 };
@@ -50,10 +52,10 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             Some(path.file_name()?.to_string_lossy().into_owned())
         };
         let title: Vec<String> = reports.iter().filter_map(name).collect();
-        page.write(|out| out.write_all(analysis.html(&title.join(", ")).as_bytes()))?;
+        page.write(|out| out.write_all(page::html(&analysis, &title.join(", ")).as_bytes()))?;
     }
     if args.json {
-        print(analysis.json())?;
+        print(warplight_output::analysis::json(&analysis))?;
     } else {
         let inputs: Vec<String> = names.iter().map(|name| shell::quote_path(name)).collect();
         let width = console::width(io::stdout(), MAX_WIDTH).min(MAX_WIDTH);

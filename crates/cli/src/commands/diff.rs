@@ -5,6 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
 use warplight_analysis::diff::{Change, Diff, Verdict, analyze_both};
+use warplight_output::diff as shown;
 
 use crate::flags::Step;
 use crate::stdout::print;
@@ -84,9 +85,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     }
     let diff = Diff::new(&runs, args.step.whole);
     print(match (args.json, args.markdown) {
-        (true, _) => diff.json(),
-        (_, true) => diff.markdown(args.all),
-        _ => diff.text(console::width(io::stdout(), WIDE), args.all),
+        (true, _) => shown::json(&diff),
+        (_, true) => shown::markdown(&diff, args.all),
+        _ => shown::text(&diff, console::width(io::stdout(), WIDE), args.all),
     })?;
     let passes = args.fail_above.is_none_or(|limit| is_within(&diff, args.fail_on, limit));
     Ok(if passes { ExitCode::SUCCESS } else { ExitCode::FAILURE })
@@ -113,7 +114,8 @@ fn is_within(diff: &Diff, gated: Gated, limit: f64) -> bool {
     if fails(what, change) {
         return false;
     }
-    for (what, change) in diff.other_elapsed.iter().filter(|_| gated == Gated::Elapsed) {
+    let others = if gated == Gated::Elapsed { &diff.other_elapsed[..] } else { &[] };
+    for (what, change) in others {
         if fails(what, change) {
             return false;
         }

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::builder::BoolishValueParser;
-use warplight_analysis::export::Error;
+use warplight_output::export::Error;
 
 use crate::exports::{Target, Type, default_name, failure};
 use crate::input;
@@ -43,7 +43,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     )?;
     let open = || {
         let reports = args.inputs.open()?;
-        reports.iter().filter(|_| !args.quiet).for_each(input::warn_reader);
+        if !args.quiet {
+            reports.iter().for_each(input::warn_reader);
+        }
         anyhow::Ok(reports)
     };
     let target = |path| Target::check(kind, path, args.force_overwrite, &args.inputs.names);

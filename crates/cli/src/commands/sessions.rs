@@ -10,6 +10,7 @@ use warplight_launch::session::group::Group;
 use warplight_launch::session::registry::Kind;
 use warplight_launch::session::window;
 use warplight_log::clock;
+use warplight_output::grid::{Align, Grid};
 use warplight_report::logs;
 
 use crate::console;
@@ -59,17 +60,12 @@ pub fn list(args: &Args) -> Result<ExitCode> {
         ]);
     }
     if args.json {
-        print(format!("{:#}\n", json!({ "sessions": objects })))?;
+        print(warplight_output::json::pretty(&json!({ "sessions": objects })))?;
     } else if sessions.is_empty() {
         console::notice("no session of yours is running on this machine");
     } else {
         let rows: Vec<_> = rows.iter().map(|row| row.each_ref().map(|cell| for_terminal(cell))).collect();
-        let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
-        for row in &rows {
-            let cells: Vec<String> =
-                (0..).zip(row).map(|(column, cell)| format!("{cell:0$}", width(column))).collect();
-            print(format!("{}\n", cells.join("  ").trim_end()))?;
-        }
+        print(Grid::new(0, [(Align::Left, 0); 7]).lines(&rows))?;
     }
     Ok(ExitCode::SUCCESS)
 }

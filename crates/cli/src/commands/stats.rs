@@ -7,9 +7,10 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::builder::{BoolishValueParser, PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{ArgAction, ValueEnum};
+use warplight_analysis::TimeUnit;
 use warplight_analysis::summaries::{SUMMARIES, Summary};
-use warplight_analysis::{Format, TimeUnit, write_tables};
 use warplight_output::file::{OutputFile, Replace};
+use warplight_output::tables::{Format, write_tables};
 
 use crate::tables::{WIDE, defaults, print, tables};
 use crate::{console, input};

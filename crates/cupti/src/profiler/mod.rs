@@ -5,7 +5,6 @@
 #![allow(unsafe_code)]
 
 mod chip;
-pub mod params;
 mod session;
 
 use std::ffi::{CStr, c_char};
@@ -14,8 +13,9 @@ use std::fs;
 pub use chip::{Chip, Metric, Plan};
 pub use session::Session;
 
-use self::params::{DISABLED, Params, UNSUPPORTED};
 use crate::loading::Loaded;
+pub use crate::profiler_params as params;
+use crate::profiler_params::{DISABLED, Params, UNSUPPORTED};
 use crate::{Code, Context, Cupti};
 
 /// What libcupti needs beside it for counters.
@@ -55,6 +55,13 @@ impl Failure {
 }
 
 impl Cupti {
+    /// # Safety
+    /// As for [`ProfilerFunctions::call`](params::ProfilerFunctions::call).
+    unsafe fn send<P: Params>(&self, fields: P) -> Result<P, Failure> {
+        // SAFETY: the caller vouches for the parameters.
+        unsafe { self.profiler_functions.call(fields) }.map_err(|code| Failure::Call(P::FUNCTION, Code(code)))
+    }
+
     pub fn has_range_profiler(&self) -> bool {
         params::Enable::function(&self.profiler_functions).is_some()
     }

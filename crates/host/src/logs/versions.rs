@@ -129,7 +129,9 @@ impl Log {
                 format!("{name} predates the GPU ({gpu}), which needs CUDA {major}.{minor}"),
             ));
         }
-        if let Some(gpu) = retired.filter(|_| cuda.0 >= 13) {
+        if let Some(gpu) = retired
+            && cuda.0 >= 13
+        {
             found.push((Sign::Dropped, format!("{name} is for CUDA 13, which dropped this GPU ({gpu})")));
         }
         if let Some(driver) = self.driver_cuda() {

@@ -156,7 +156,9 @@ impl Machine {
         let counts = |name: &&String| *name == "sys_admin" || grant.is_some_and(|it| it != Tag::OldDriver);
         let best =
             |set: &[String]| set.iter().find(counts).map(|name| format!("CAP_{}", name.to_uppercase()));
-        if let Some(held) = best(&sets.effective).filter(|_| !in_namespace) {
+        if let Some(held) = best(&sets.effective)
+            && !in_namespace
+        {
             return open(&format!("this process has {held}"));
         }
         if self.module.grants.helper && counts(&&"perfmon".to_owned()) {
@@ -234,7 +236,9 @@ impl Machine {
         // From Hopper on, DCGM reads the GPU by other means.
         let before_hopper =
             self.cuda.gpus.iter().map(super::Gpu::described).find(|it| it.capability < Capability(9, 0));
-        if let Some(gpu) = before_hopper.filter(|_| self.system.dcgm == Some(true)) {
+        if let Some(gpu) = before_hopper
+            && self.system.dcgm == Some(true)
+        {
             let evidence =
                 format!("DCGM is running, and holds the counters while it watches this GPU ({gpu})");
             causes.push(Cause::within(
@@ -244,7 +248,9 @@ impl Machine {
             ));
         }
         let refusal = self.counter_test.as_ref().and_then(CounterTest::refusal);
-        if let Some((id, evidence)) = refusal.filter(|_| self.tracing().answer == Some(true)) {
+        if let Some((id, evidence)) = refusal
+            && self.tracing().answer == Some(true)
+        {
             let is_denied = id == CauseId::CountersAdminOnly;
             if is_denied && self.permission().0.why == NODE_UNNAMED {
                 let setting = setting.clone().with([Tag::CapabilitiesHidden]);

@@ -7,19 +7,18 @@ use std::{env, fs};
 
 use rustix::fs::Access;
 
-use super::{Capabilities, Folder, Lock, Module, Platform, Runtime, System};
+use super::{Capabilities, Folder, Lock, Module, Platform, System};
+use crate::container::{in_first_pid_namespace, in_user_namespace, runtime};
 use crate::facts::DriverFacts;
 use crate::grants::{Grants, NodeAccess};
 
-const FIRST_USER_NAMESPACE: &str = "user:[4026531837]";
-const FIRST_PID_NAMESPACE: &str = "pid:[4026531836]";
 const CAPABILITY_BITS: [(&str, u32); 2] = [("sys_admin", 21), ("perfmon", 38)];
 
 impl System {
     pub fn gather() -> Self {
         let names = rustix::system::uname();
         // A container, or `hidepid`, hides the host's daemons.
-        let sees_all = is_first("pid", FIRST_PID_NAMESPACE) == Some(true) && read("/proc/1/comm").is_some();
+        let sees_all = in_first_pid_namespace() && read("/proc/1/comm").is_some();
         let commands = commands();
         let runs = |daemons: &[&str]| {
             let found = commands.iter().any(|command| daemons.contains(&command.trim_end()));
@@ -129,32 +128,6 @@ fn platform() -> Option<Platform> {
     } else {
         kernel.map(|_| Platform::Linux)
     }
-}
-
-fn is_first(kind: &str, first: &str) -> Option<bool> {
-    fs::read_link(format!("/proc/self/ns/{kind}")).ok().map(|link| link == Path::new(first))
-}
-
-pub(crate) fn in_user_namespace() -> Option<bool> {
-    is_first("user", FIRST_USER_NAMESPACE).map(|first| !first)
-}
-
-pub(crate) fn runtime() -> Option<Runtime> {
-    // An image built by Docker keeps `/.dockerenv` under other runtimes, so that comes last.
-    const MARKS: [(&str, Runtime); 8] = [
-        ("APPTAINER_CONTAINER", Runtime::Apptainer),
-        ("SINGULARITY_CONTAINER", Runtime::Apptainer),
-        ("/.singularity.d", Runtime::Apptainer),
-        ("KUBERNETES_SERVICE_HOST", Runtime::Kubernetes),
-        ("/run/.containerenv", Runtime::Podman),
-        ("ENROOT_PID", Runtime::Other),
-        ("/.dockerenv", Runtime::Docker),
-        ("container", Runtime::Other),
-    ];
-    let is_set =
-        |mark: &str| if mark.starts_with('/') { Path::new(mark).exists() } else { variable(mark).is_some() };
-    let marked = MARKS.iter().find(|(mark, _)| is_set(mark)).map(|&(_, runtime)| runtime);
-    marked.or((is_first("pid", FIRST_PID_NAMESPACE) == Some(true)).then_some(Runtime::None))
 }
 
 fn capabilities(status: &str) -> Option<Capabilities> {

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use warplight_core::CauseId;
 
 pub use self::counters::{Passed, Verdict};
-pub(crate) use self::gather::{in_user_namespace, runtime};
+pub use crate::container::Runtime;
 use crate::grants::Grants;
 
 pub const FORMAT_VERSION: u32 = 1;
@@ -194,18 +194,6 @@ pub enum Platform {
     Gvisor,
     #[serde(other)]
     Linux,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Runtime {
-    None,
-    Docker,
-    Podman,
-    Apptainer,
-    Kubernetes,
-    #[serde(other)]
-    Other,
 }
 
 /// How a child process failed to finish its probe.

@@ -1,7 +1,7 @@
 //! Claiming one report for all the ranks of a job, which may come at the same moment from any host.
 //!
-//! Taking a seat needs no turn. Only setting the report up does, and one rank does that, behind a gate
-//! that is a folder. It shows the job's seats last, so no rank has data in a report that is yet to be
+//! Making a rank's folder needs no turn. Only setting the report up does, and one rank does that, behind a gate
+//! that is a folder. It shows the job's rank folders last, so no rank has data in a report that is yet to be
 //! emptied, and once they show, none has a reason to empty it.
 
 use std::ffi::OsString;
@@ -14,16 +14,16 @@ use anyhow::{Error, Result, anyhow, bail};
 use warplight_core::shell;
 use warplight_log::RAW_FOLDER;
 use warplight_report::folder::{self, MARKER, RANKS};
-use warplight_report::job::Roll;
+use warplight_report::job::JobRanks;
 
 use super::{Output, check_replaceable, replaced, unwritable};
 use crate::plan::Overwrite;
 use crate::ranks::heartbeat::POLL;
-use crate::ranks::{Member, Seat, agent};
+use crate::ranks::{Member, RankDir, agent};
 
 const GATE: &str = ".claim";
 const STAGED: &str = ".ranks";
-const GATE_PATIENCE: Duration = Duration::from_secs(60);
+const GATE_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub enum Outcome {
     /// `is_first` if this rank set the report up.
@@ -32,7 +32,7 @@ pub enum Outcome {
     Taken(Error),
 }
 
-/// Takes this rank's seat in the report of that name, and sets the report up if no other rank has.
+/// Makes this rank's folder in the report of that name, and sets the report up if no other rank has.
 pub fn join(member: &Member, shown: &Path, overwrite: Overwrite) -> Result<Outcome> {
     let path = std::path::absolute(shown).map_err(|error| unwritable(shown, &error))?;
     Claim { member, shown: shown.to_owned(), path, overwrite }.join()
@@ -54,13 +54,14 @@ impl Claim<'_> {
                 Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(failure(error)),
                 _ => {}
             }
-            // The look comes first: if it saw no gate, then seats that were on their way are there now.
+            // The look comes first: if it saw no gate, then rank folders that were on their way are there now.
             let look = Look::at(&self.path);
-            if let Some(seat) = Seat::take(self.member, &self.path).map_err(failure)? {
-                let output = Output::seated(self.shown.clone(), self.path.clone(), seat).map_err(failure)?;
+            if let Some(rank_dir) = RankDir::take(self.member, &self.path).map_err(failure)? {
+                let output =
+                    Output::joined(self.shown.clone(), self.path.clone(), rank_dir).map_err(failure)?;
                 return Ok(Outcome::Joined { output: Box::new(output), is_first });
             }
-            if look.gated && began.elapsed() > GATE_PATIENCE {
+            if look.gated && began.elapsed() > GATE_TIMEOUT {
                 return Ok(Outcome::Taken(anyhow!(
                     "a warplight began to set up {} and has not finished; if it was killed, run `rmdir {}`",
                     self.shown.display(),
@@ -88,7 +89,7 @@ impl Claim<'_> {
     }
 
     fn check_replaceable(&self) -> Result<()> {
-        if !self.overwrite.allowed && self.member.job.seats(&self.path).exists() {
+        if !self.overwrite.allowed && self.member.job.rank_dirs(&self.path).exists() {
             bail!(
                 "{} has a rank {} already, from an earlier run or another process with that rank; add `{}` \
                  to replace it, or choose another name with -o",
@@ -105,16 +106,16 @@ impl Claim<'_> {
         let staged = self.path.join(STAGED);
         let stage = || {
             let _ = fs::remove_dir_all(&staged);
-            let seats = staged.join(&self.member.job.id);
-            fs::create_dir_all(&seats).map_err(|error| unwritable(&self.shown, &error))?;
-            anyhow::Ok(self.member.job.write(&seats)?)
+            let rank_dirs = staged.join(&self.member.job.id);
+            fs::create_dir_all(&rank_dirs).map_err(|error| unwritable(&self.shown, &error))?;
+            anyhow::Ok(self.member.job.write(&rank_dirs)?)
         };
         if let Err(error) = stage() {
             let _ = fs::remove_dir_all(&staged);
             alone.abandon();
             return Err(error);
         }
-        // The ranks share the marker's lock, and keep their logs in their seats.
+        // The ranks share the marker's lock, and keep their logs in their own folders.
         drop(alone);
         let _ = fs::remove_dir(self.path.join(RAW_FOLDER));
         fs::rename(staged, self.path.join(RANKS)).map_err(|error| unwritable(&self.shown, &error))
@@ -166,24 +167,25 @@ impl Drop for Gate {
 }
 
 /// This rank's program never started. If no other's did, the last to go puts everything back.
-pub fn withdraw(seat: Seat, report: &Path) {
-    let (job, folder) = (seat.member.job.clone(), seat.folder.clone());
-    drop(seat);
+pub fn withdraw(rank_dir: RankDir, report: &Path) {
+    let (job, folder) = (rank_dir.member.job.clone(), rank_dir.folder.clone());
+    drop(rank_dir);
     let _ = fs::remove_dir_all(folder);
-    let (began, seats) = (Instant::now(), job.seats(report));
-    let is_deserted = || Roll::call(job.clone(), seats.clone()).is_ok_and(|roll| roll.seated.is_empty());
-    while is_deserted() && seats.exists() && began.elapsed() < GATE_PATIENCE {
+    let (began, rank_dirs) = (Instant::now(), job.rank_dirs(report));
+    let is_deserted =
+        || JobRanks::call(job.clone(), rank_dirs.clone()).is_ok_and(|job_ranks| job_ranks.joined.is_empty());
+    while is_deserted() && rank_dirs.exists() && began.elapsed() < GATE_TIMEOUT {
         let Ok(Some(gate)) = Gate::take(report) else {
             thread::sleep(POLL);
             continue;
         };
-        if !is_deserted() || job.erase(&seats).is_err() {
+        if !is_deserted() || job.erase(&rank_dirs).is_err() {
             return;
         }
-        agent::remove_marks(&seats);
+        agent::remove_marks(&rank_dirs);
         // This fails if a rank has just joined, and otherwise keeps any more from joining.
-        if fs::remove_dir(&seats).is_err() {
-            let _ = job.write(&seats);
+        if fs::remove_dir(&rank_dirs).is_err() {
+            let _ = job.write(&rank_dirs);
             return;
         }
         let _ = fs::remove_dir(report.join(RANKS));

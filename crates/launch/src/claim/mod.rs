@@ -19,16 +19,16 @@ use warplight_report::logs;
 pub(crate) use self::naming::claim_for_rank;
 use crate::pattern;
 use crate::plan::Overwrite;
-use crate::ranks::{Seat, heartbeat};
+use crate::ranks::{RankDir, heartbeat};
 
 pub struct Output {
     /// As the user would write it.
     pub shown: PathBuf,
     pub path: PathBuf,
-    /// Holds this launcher's logs and working files: the report itself, or its seat in the report.
+    /// Holds this launcher's logs and working files: the report itself, or its rank's folder in the report.
     pub own: PathBuf,
     /// Set if the report is shared with the other ranks of a job.
-    pub(crate) seat: Option<Seat>,
+    pub(crate) rank_dir: Option<RankDir>,
     created: bool,
     /// Locked while we run, so that `-f true` cannot take a report from under its launcher.
     _marker: File,
@@ -71,11 +71,11 @@ impl Output {
         unreachable!("some number is free")
     }
 
-    fn seated(shown: PathBuf, path: PathBuf, seat: Seat) -> io::Result<Self> {
+    fn joined(shown: PathBuf, path: PathBuf, rank_dir: RankDir) -> io::Result<Self> {
         let marker = File::open(path.join(MARKER))?;
         let _ = marker.try_lock_shared();
-        let (own, opened) = (seat.folder.clone(), open_folder(&seat.folder));
-        Ok(Self { shown, path, own, seat: Some(seat), created: false, _marker: marker, opened })
+        let (own, opened) = (rank_dir.folder.clone(), open_folder(&rank_dir.folder));
+        Ok(Self { shown, path, own, rank_dir: Some(rank_dir), created: false, _marker: marker, opened })
     }
 
     fn prepare(shown: PathBuf, created: bool) -> Result<Self> {
@@ -89,7 +89,8 @@ impl Output {
             bail!("{} is being recorded by another warplight; choose another name with -o", shown.display());
         }
         let opened = open_folder(&path);
-        let output = Self { shown, own: path.clone(), path, seat: None, created, _marker: marker, opened };
+        let output =
+            Self { shown, own: path.clone(), path, rank_dir: None, created, _marker: marker, opened };
         let fill = || {
             if !created {
                 replaced::set_aside(&output.path)?;
@@ -129,18 +130,18 @@ impl Output {
     /// Takes the report's new name, if somebody has renamed it.
     pub fn follow_rename(&mut self) {
         let Some((path, own)) = self.place().renamed_from(&self.own) else { return };
-        if let Some(seat) = &mut self.seat {
-            seat.follow_rename(&path);
+        if let Some(rank_dir) = &mut self.rank_dir {
+            rank_dir.follow_rename(&path);
         }
         (self.shown, self.path, self.own) = (shell::relative(&path), path, own);
     }
 
     /// The program never started: puts everything back as it was.
     pub fn abandon(self) {
-        match self.seat {
-            Some(seat) => {
+        match self.rank_dir {
+            Some(rank_dir) => {
                 drop(self._marker);
-                join::withdraw(seat, &self.path);
+                join::withdraw(rank_dir, &self.path);
             }
             None if self.created => _ = fs::remove_dir_all(&self.path),
             None => replaced::restore(&self.path),

@@ -86,7 +86,9 @@ impl<'a> Names<'a> {
         let has_stale_rank = member.is_some_and(|member| has_stale_rank(&text, member.rank));
         let is_of_one_rank = text.contains("%p") || !rank_variables_in(&text).is_empty();
         let mut member = if is_of_one_rank { None } else { member.cloned() };
-        if let Some(member) = member.as_mut().filter(|_| has(&OF_SOME_RANKS)) {
+        if let Some(member) = member.as_mut()
+            && has(&OF_SOME_RANKS)
+        {
             (member.job.size, member.job.chosen_ranks) = (None, None);
         }
 
@@ -131,7 +133,7 @@ impl<'a> Names<'a> {
             let is_covered = !self.numbered && !self.has_stale_rank && (number == 0 || is_restart);
             match self.claim_one(&self.name(number)?, overwrite.only_if(is_covered && !is_earlier))? {
                 Outcome::Joined { output, is_first } => {
-                    let moved = moved.filter(|_| number > 0 && !self.numbered);
+                    let moved = if number > 0 && !self.numbered { moved } else { None };
                     return Ok(Claimed { output: *output, is_first, moved });
                 }
                 Outcome::Taken(reason) => moved = moved.or(Some(Moved::Refused(reason))),
@@ -169,8 +171,8 @@ impl<'a> Names<'a> {
         for number in self.numbers() {
             let Some(report) = self.name(number).ok().filter(|report| report.exists()) else { break };
             let has_room = self.member.as_ref().is_some_and(|member| {
-                let seats = member.job.seats(&report);
-                seats.exists() && !job::seat(&seats, member.rank).exists()
+                let rank_dirs = member.job.rank_dirs(&report);
+                rank_dirs.exists() && !job::rank_dir(&rank_dirs, member.rank).exists()
             });
             if let Some((agent, joined)) = self.agent.as_ref().and_then(|it| Some((it, it.joined(&report)?)))
             {

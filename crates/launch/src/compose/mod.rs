@@ -23,7 +23,7 @@ use self::grant::Grant;
 use self::project::{File, Project, Service, valid_name};
 use self::tool::Compose;
 use crate::container::Staging;
-use crate::container::mounts::{ContainerMounts, Opened, Reach};
+use crate::container::mounts::{ContainerMounts, Reach, WritableByAll};
 use crate::pattern;
 use crate::standing::Standing;
 
@@ -64,7 +64,9 @@ pub fn examine(request: &Request) -> Result<Outcome> {
 impl Outcome {
     fn examine(&mut self, project: &mut Project, request: &Request) -> Result<()> {
         self.findings.extend(checks::project_name(project));
-        if let Some(spec) = project.spec.as_ref().filter(|_| project.files.is_empty()) {
+        if let Some(spec) = project.spec.as_ref()
+            && project.files.is_empty()
+        {
             let (path, text) = (project.folder.join("compose.yaml"), write::from_spec(spec)?);
             if request.check_only {
                 self.notes.push("there is no Compose file; without --check, one is written".into());
@@ -166,6 +168,6 @@ fn pack(standing: &Standing) -> Result<ContainerMounts> {
     let environment = standing.environment(Config::new(standing.report.clone()))?;
     let mut given = ContainerMounts::new(Some(ROOT), &environment, Reach::ThisHost);
     staging.copy_libraries(&mut given, |mount| staging.must_stage(&mount.source))?;
-    Opened::open(&standing.report, &given)?;
+    WritableByAll::open(&standing.report, &given)?;
     Ok(given)
 }

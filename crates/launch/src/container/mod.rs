@@ -33,7 +33,7 @@ use self::exec::Exec;
 use self::flags::is_among;
 pub use self::granted::with_grant;
 use self::line::{Line, Tool};
-use self::mounts::{ContainerMounts, Mount, Opened, Reach};
+use self::mounts::{ContainerMounts, Mount, Reach, WritableByAll};
 pub use self::per_rank::become_launcher_of_ranks;
 pub use self::staging::Staging;
 use self::start::Started;
@@ -90,7 +90,7 @@ pub struct Container {
 }
 
 enum Route {
-    Started(Box<Started>, Opened),
+    Started(Box<Started>, WritableByAll),
     Entered,
     Pyxis { nodes: Option<usize> },
 }
@@ -162,7 +162,7 @@ impl Container {
     ) -> io::Result<Self> {
         let label = format!("warplight.run={run_id}");
         let (command, started, given) = start::rewrite(line, environment, &label, &mut staging)?;
-        let route = Route::Started(Box::new(started), Opened::open(report, &given)?);
+        let route = Route::Started(Box::new(started), WritableByAll::open(report, &given)?);
         let engine = line.tool.has_engine().then(|| Engine::for_run(line, label));
         Ok(Self { command, engine, route, staging })
     }

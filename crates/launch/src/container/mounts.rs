@@ -165,11 +165,11 @@ impl Mount {
 }
 
 /// A report whose logs any user of a container can write. Dropping this leaves it so.
-pub struct Opened {
+pub struct WritableByAll {
     before: Permissions,
 }
 
-impl Opened {
+impl WritableByAll {
     pub fn open(report: &Path, given: &ContainerMounts) -> io::Result<Self> {
         let before = fs::metadata(report)?.permissions();
         fs::set_permissions(report, Permissions::from_mode(before.mode() & !0o077))?;

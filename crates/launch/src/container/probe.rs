@@ -56,7 +56,9 @@ pub fn library_problem(line: &Line, mounts: &[OsString], library: &OsString) -> 
         done = quietly(&command).stderr(Stdio::piped()).output().ok()?;
     }
     let reason = judged(&done);
-    if let Some(failure) = failure.filter(|_| reason.is_none()) {
+    if let Some(failure) = failure
+        && reason.is_none()
+    {
         log::info!("that check could not run, so the image may be the cause: {failure}");
     }
     Some(Problem::new(CauseId::LibraryCannotLoad, reason?))

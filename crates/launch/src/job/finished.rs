@@ -67,19 +67,19 @@ impl Finished {
         let Self { plan, run, output, .. } = self;
         let is_left_out = report.processes.is_empty() && run.is_left_out();
         let is_required_met = is_left_out || plan.required.iter().all(|&lane| has_rows(&report, lane));
-        if output.seat.is_some() {
+        if output.rank_dir.is_some() {
             let brief =
                 |gpu: GpuBusy| Busy { device: gpu.device, busy_ns: gpu.busy_ns, span_ns: gpu.span_ns };
             run.gpus = gpu_busy(&report)?.into_iter().map(brief).collect();
         }
-        let warning = folder::conclude(&output.path, run).err();
+        let warning = warplight_report::conclude(&output.path, run).err();
 
-        let is_ours_to_show = match &output.seat {
-            Some(seat) => {
+        let is_ours_to_show = match &output.rank_dir {
+            Some(rank_dir) => {
                 if !is_required_met {
-                    log::error!("rank {} left a lane of --require empty", seat.member.rank);
+                    log::error!("rank {} left a lane of --require empty", rank_dir.member.rank);
                 }
-                seat.leave()?
+                rank_dir.leave()?
             }
             None => !is_left_out,
         };
@@ -90,7 +90,7 @@ impl Finished {
             mark_if_complete(&output.path);
         }
         // Which ranks are missing can be told only now, and from the whole report.
-        if output.seat.is_some() || plan.ranks.is_some() {
+        if output.rank_dir.is_some() || plan.ranks.is_some() {
             report = open_report(&output.path, &KnownExits::default(), display)?;
         }
         report.add_run(run);

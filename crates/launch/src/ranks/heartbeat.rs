@@ -12,14 +12,14 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use warplight_core::Identity;
-use warplight_report::job::{self, Roll};
+use warplight_report::job::{self, JobRanks};
 
 use super::launchers::hash;
 
 const FILE: &str = "pulse";
 const BEAT: Duration = Duration::from_secs(1);
 /// How long a rank may take to join, or go without a beat.
-pub const PATIENCE: Duration = Duration::from_secs(10);
+pub const TIMEOUT: Duration = Duration::from_secs(10);
 pub const POLL: Duration = Duration::from_millis(100);
 /// Each rank that finishes looks for a live one, so at first it looks at only a few.
 const FIRST_FEW: usize = 4;
@@ -32,8 +32,8 @@ pub struct Heartbeat {
 }
 
 impl Heartbeat {
-    pub fn start(seat: &Path) -> io::Result<Self> {
-        let path = seat.join(FILE);
+    pub fn start(rank_dir: &Path) -> io::Result<Self> {
+        let path = rank_dir.join(FILE);
         let file = File::create_new(&path)?;
         let kernel = file.try_lock().ok().and_then(|()| kernel()).unwrap_or_default();
         // Closing a file is what makes a network file system pass a write on.
@@ -85,13 +85,13 @@ impl Listener {
     }
 
     /// Starts at the ranks after `own`, which are the likeliest to be on this host.
-    pub fn listen(&mut self, roll: &Roll, own: u32) -> Verdict {
-        let mut unfinished: Vec<u32> = roll.unfinished().iter().collect();
+    pub fn listen(&mut self, job_ranks: &JobRanks, own: u32) -> Verdict {
+        let mut unfinished: Vec<u32> = job_ranks.unfinished().iter().collect();
         unfinished.sort_unstable_by_key(|rank| rank.wrapping_sub(own));
         let mut room = if self.began.elapsed() < 2 * BEAT { FIRST_FEW } else { usize::MAX };
         let mut verdict = Verdict::AllGone;
         for rank in unfinished {
-            match self.is_alive(&job::seat(&roll.seats, rank).join(FILE), rank) {
+            match self.is_alive(&job::rank_dir(&job_ranks.rank_dirs, rank).join(FILE), rank) {
                 Some(true) => return Verdict::Alive(rank),
                 Some(false) => {}
                 None if room == 1 => return Verdict::TooEarly,
@@ -113,7 +113,7 @@ impl Listener {
         if now != *first && !now.is_empty() {
             return Some(true);
         }
-        (since.elapsed() > PATIENCE).then_some(false)
+        (since.elapsed() > TIMEOUT).then_some(false)
     }
 }
 
@@ -121,7 +121,7 @@ impl Listener {
 pub fn live_rank(report: &Path) -> Option<u32> {
     let mut listener = Listener::new();
     loop {
-        match listener.listen(&Roll::of(report).ok()??, 0) {
+        match listener.listen(&JobRanks::of(report).ok()??, 0) {
             Verdict::Alive(rank) => return Some(rank),
             Verdict::AllGone => return None,
             Verdict::TooEarly => thread::sleep(POLL),

@@ -14,7 +14,7 @@ use warplight_report::Run;
 
 pub use self::launchers::Member;
 pub(crate) use self::launchers::Restarts;
-pub(crate) use self::rank_dir::Seat;
+pub(crate) use self::rank_dir::RankDir;
 
 /// Notes in a launcher's run which rank it is, and which are to record.
 pub(crate) fn describe(run: &mut Run, member: Option<&Member>, chosen: Option<&RankSet>) {

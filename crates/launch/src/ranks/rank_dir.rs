@@ -1,4 +1,4 @@
-//! A rank's seat in its job's report, from joining to leaving. The last rank to leave gives the job's
+//! A rank's folder in its job's report, from joining to leaving. The last rank to leave gives the job's
 //! summary, so no rank waits for another's program.
 
 use std::fs::{self, File};
@@ -8,36 +8,36 @@ use std::{io, thread};
 
 use warplight_log::RAW_FOLDER;
 use warplight_report::folder::RUNS;
-use warplight_report::job::{self, RECEIPTS, Roll};
+use warplight_report::job::{self, JobRanks, RECEIPTS};
 
 use super::Member;
-use super::heartbeat::{Heartbeat, Listener, PATIENCE, POLL, Verdict};
+use super::heartbeat::{Heartbeat, Listener, POLL, TIMEOUT, Verdict};
 
-/// Beside the seats. Whoever makes it gives the summary.
+/// Beside the rank folders. Whoever makes it gives the summary.
 const SUMMARISED: &str = "summarised";
 const QUIET_WAIT: Duration = Duration::from_secs(2);
 
-pub struct Seat {
+pub struct RankDir {
     pub member: Member,
     pub folder: PathBuf,
-    seats: PathBuf,
+    rank_dirs: PathBuf,
     taken: Instant,
     /// The summary had been given before this rank came.
     late: bool,
     _heartbeat: Heartbeat,
 }
 
-impl Seat {
+impl RankDir {
     /// `None` if the report is not this job's, or has this rank already.
     pub fn take(member: &Member, report: &Path) -> io::Result<Option<Self>> {
         use io::ErrorKind::{AlreadyExists, NotADirectory, NotFound, PermissionDenied};
-        let seats = member.job.seats(report);
-        let folder = job::seat(&seats, member.rank);
+        let rank_dirs = member.job.rank_dirs(report);
+        let folder = job::rank_dir(&rank_dirs, member.rank);
         match fs::create_dir(&folder) {
             Err(error) if matches!(error.kind(), AlreadyExists | NotFound | NotADirectory) => {
                 return Ok(None);
             }
-            Err(error) if error.kind() == PermissionDenied && !seats.exists() => return Ok(None),
+            Err(error) if error.kind() == PermissionDenied && !rank_dirs.exists() => return Ok(None),
             outcome => outcome?,
         }
         let furnish = || {
@@ -49,13 +49,13 @@ impl Seat {
         };
         let heartbeat = furnish().inspect_err(|_| _ = fs::remove_dir_all(&folder))?;
         if let Some(agent) = &member.agent {
-            agent.mark(&seats);
+            agent.mark(&rank_dirs);
         }
-        let late = seats.join(SUMMARISED).exists();
+        let late = rank_dirs.join(SUMMARISED).exists();
         Ok(Some(Self {
             member: member.clone(),
             folder,
-            seats,
+            rank_dirs,
             taken: Instant::now(),
             late,
             _heartbeat: heartbeat,
@@ -63,36 +63,37 @@ impl Seat {
     }
 
     pub fn follow_rename(&mut self, report: &Path) {
-        self.seats = self.member.job.seats(report);
-        self.folder = job::seat(&self.seats, self.member.rank);
+        self.rank_dirs = self.member.job.rank_dirs(report);
+        self.folder = job::rank_dir(&self.rank_dirs, self.member.rank);
     }
 
     /// Marks this rank as finished, and says whether the job's summary falls to it.
     pub fn leave(&self) -> warplight_report::Result<bool> {
         let _ = fs::remove_dir_all(self.folder.join(RECEIPTS));
         let _ = fs::remove_dir(self.folder.join(RUNS));
-        let done = job::done_mark(&self.seats, self.member.rank);
+        let done = job::done_mark(&self.rank_dirs, self.member.rank);
         File::create(&done).map_err(warplight_report::Error::write(&done))?;
         let (mut listener, left, mut announced) = (Listener::new(), Instant::now(), false);
-        let summarised = self.seats.join(SUMMARISED);
+        let summarised = self.rank_dirs.join(SUMMARISED);
         while !summarised.exists() {
-            let roll = Roll::call(self.member.job.clone(), self.seats.clone())?;
-            let awaited = match listener.listen(&roll, self.member.rank) {
+            let job_ranks = JobRanks::call(self.member.job.clone(), self.rank_dirs.clone())?;
+            let awaited = match listener.listen(&job_ranks, self.member.rank) {
                 Verdict::Alive(_) => return Ok(false),
-                Verdict::TooEarly => roll.unfinished(),
-                Verdict::AllGone if !roll.absent().is_empty() && self.taken.elapsed() < PATIENCE => {
-                    roll.absent()
+                Verdict::TooEarly => job_ranks.unfinished(),
+                Verdict::AllGone if !job_ranks.absent().is_empty() && self.taken.elapsed() < TIMEOUT => {
+                    job_ranks.absent()
                 }
                 Verdict::AllGone => {
                     let claimed = File::create_new(&summarised);
                     return Ok(!claimed.is_err_and(|error| error.kind() == io::ErrorKind::AlreadyExists));
                 }
             };
-            let speaks = roll.finished.iter().next() == Some(self.member.rank) && left.elapsed() > QUIET_WAIT;
+            let speaks =
+                job_ranks.finished.iter().next() == Some(self.member.rank) && left.elapsed() > QUIET_WAIT;
             if speaks && !std::mem::replace(&mut announced, true) {
                 log::info!(
                     "waiting up to {} s for a sign of {} before the summary",
-                    PATIENCE.as_secs(),
+                    TIMEOUT.as_secs(),
                     awaited.in_words()
                 );
             }

@@ -34,7 +34,9 @@ impl Job {
         }
         let is_alone = sessions.is_empty() && session.is_none();
         let session = group::choose(sessions, session, wanted);
-        if let Some(error) = session.as_ref().err().filter(|_| is_alone) {
+        if let Some(error) = session.as_ref().err()
+            && is_alone
+        {
             let here = fs::read_dir(".")
                 .into_iter()
                 .flatten()

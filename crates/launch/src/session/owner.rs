@@ -95,12 +95,14 @@ impl SessionOwner {
                 log::info!("`snapshot` and `now` will need the report's name: {error:#}")
             }
         }
-        if let Some(entry) = owner.entry.as_ref().filter(|_| owner.is_on_demand()) {
+        if let Some(entry) = owner.entry.as_ref()
+            && owner.is_on_demand()
+        {
             let windows = Windows::create(&entry.folder.join(registry::WINDOWS), MAX_WINDOWS, false);
             let windows = windows.with_context(|| format!("cannot write to {}", entry.folder.display()))?;
             windows.arm();
             windows.set_coarse_clock();
-            owner.spool = Some(pattern::literal(&entry.folder.join(registry::SPOOL)));
+            owner.spool = Some(pattern::literal(entry.folder.join(registry::SPOOL)));
             owner.every(COARSE_CLOCK_TICK, move |_| windows.set_coarse_clock());
         }
         Ok(owner)

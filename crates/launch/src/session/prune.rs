@@ -41,7 +41,7 @@ struct Ended {
 }
 
 /// What is greater stays longer.
-type Order = fn(&Ended) -> (Manner, i64);
+type SortKey = fn(&Ended) -> (Manner, i64);
 
 /// From the least like a crash to the most.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -108,7 +108,7 @@ impl Pruner {
         let mut all: Vec<(&PathBuf, &Ended)> = self.ended.iter().collect();
         let mut staying: HashSet<&PathBuf> = HashSet::new();
         // The latest processes stay at any age, and so do the latest crashes and the largest.
-        let orders: [Order; 3] = [
+        let orders: [SortKey; 3] = [
             |log| (Manner::Exited, log.last_seen),
             |log| (log.manner, log.last_seen),
             |log| (log.manner.min(Manner::Killed), log.bytes as i64),

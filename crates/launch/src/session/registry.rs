@@ -27,7 +27,7 @@ use serde::{Deserialize, Serialize};
 use warplight_core::{Identity, Liveness, shell};
 use warplight_report::{Run, logs};
 
-use super::save::Patience;
+use super::save::HandoverTimeout;
 use super::window;
 use crate::claim::Place;
 
@@ -204,7 +204,7 @@ impl Session {
     /// Removes a session that has ended. One whose last window cannot be saved yet stays, unlisted.
     pub fn remove_ended(&self) {
         let Ok(_turn) = self.turn(Duration::ZERO) else { return };
-        match window::save_pending(self, Patience::of(Some(Duration::ZERO))) {
+        match window::save_pending(self, HandoverTimeout::of(Some(Duration::ZERO))) {
             Ok(saved) => {
                 if let Some(shown) = saved.map(|saved| shell::quote_path(&saved.shown)) {
                     log::info!(

@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use warplight_core::progress::ProgressDisplay;
 use warplight_core::text::long_duration;
 use warplight_log::{Excerpt, LOG_EXTENSION, RAW_FOLDER};
-use warplight_report::folder::{self, MARKER, RUNS};
+use warplight_report::folder::{MARKER, RUNS};
 use warplight_report::logs::{self, JobLog, WriterState};
 use warplight_report::{KnownExits, Report, Run};
 
@@ -21,13 +21,13 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// How long processes get to hand over their records, and from when.
 #[derive(Clone, Copy)]
-pub struct Patience {
+pub struct HandoverTimeout {
     in_all: Duration,
     since: Instant,
     restarts_on_progress: bool,
 }
 
-impl Patience {
+impl HandoverTimeout {
     pub fn of(timeout: Option<Duration>) -> Self {
         Self {
             in_all: timeout.unwrap_or(DEFAULT_TIMEOUT),
@@ -51,7 +51,7 @@ pub struct Saved {
 pub fn copy_logs(
     homes: &[PathBuf],
     report: &Path,
-    (moment, mut patience): (i64, Patience),
+    (moment, mut patience): (i64, HandoverTimeout),
     mut choose: impl FnMut(&JobLog, bool) -> Option<Excerpt>,
 ) -> Result<Vec<String>> {
     let raw = report.join(RAW_FOLDER);
@@ -126,7 +126,7 @@ impl Saved {
     pub fn convert(&self, known: &KnownExits, display: ProgressDisplay) -> Result<Report> {
         let mut report = open_report(&self.path, known, display)?;
         let _ = fs::remove_dir(self.path.join(RAW_FOLDER));
-        folder::conclude(&self.path, &self.run)?;
+        warplight_report::conclude(&self.path, &self.run)?;
         warplight_report::mark_if_complete(&self.path);
         report.runs = vec![self.run.clone()];
         Ok(report)

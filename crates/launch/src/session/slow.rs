@@ -71,7 +71,8 @@ impl SlowRangeWatcher {
         for mut log in logs::all(Path::new(&self.about.logs)) {
             if let Some(at) = log.time(Status::SlowAt) {
                 let is_new = self.ended.get(&log.path) != Some(&at);
-                let rule = self.rules.get(log.reader.status(Status::SlowRule) as usize).filter(|_| is_new);
+                let rule =
+                    if is_new { self.rules.get(log.reader.status(Status::SlowRule) as usize) } else { None };
                 let lasted = long_duration(log.reader.status(Status::SlowLasted).cast_signed());
                 reasons.extend(rule.map(|rule| format!("{} took {lasted} in {}", rule.range, log.who())));
                 ended.insert(log.path.clone(), at);

@@ -14,7 +14,7 @@ use warplight_report::{FORMAT_VERSION, Run, Window, folder};
 
 use super::find::Job;
 use super::registry::Kind;
-use super::save::{self, Patience, Saved};
+use super::save::{self, HandoverTimeout, Saved};
 use crate::claim::Output;
 use crate::pattern;
 
@@ -27,7 +27,9 @@ pub fn save(job: Job, output: Option<OsString>, overwrite: bool, timeout: Option
         bail!("{shown} has been moved or deleted; if it was moved, give its new name");
     }
     let kind = session.as_ref().map(|session| session.about().kind);
-    if let Some(session) = session.as_ref().filter(|_| kind == Some(Kind::OnDemand)) {
+    if let Some(session) = session.as_ref()
+        && kind == Some(Kind::OnDemand)
+    {
         bail!(
             "the session {} keeps no past; `warplight start` records from now on, and `warplight profile \
              --keep-last 30s CMD` is a flight recorder",
@@ -47,7 +49,7 @@ pub fn save(job: Job, output: Option<OsString>, overwrite: bool, timeout: Option
 
 /// The pattern for the names of a report's snapshots.
 pub fn beside(report: &Path) -> OsString {
-    let mut pattern = pattern::literal(&shell::relative(&report.with_extension("")));
+    let mut pattern = pattern::literal(shell::relative(&report.with_extension("")));
     pattern.push("-snapshot%n");
     pattern
 }
@@ -84,8 +86,8 @@ pub fn take(
         (earliest, latest) = (earliest.min(from.max(kept)), latest.max(until));
         Some(Excerpt { from, until, ..Excerpt::default() })
     };
-    let copied = save::copy_logs(homes, &output.path, (moment, Patience::of(timeout)), choose).and_then(
-        |unanswered| {
+    let copied = save::copy_logs(homes, &output.path, (moment, HandoverTimeout::of(timeout)), choose)
+        .and_then(|unanswered| {
             let earliest = earliest.min(copy_converted(homes, &output.path, wanted_since, &logged)?);
             let runs = homes.iter().flat_map(|home| folder::runs(home).unwrap_or_default());
             let removed_processes = runs.map(|run| run.removed_processes).sum();
@@ -99,8 +101,7 @@ pub fn take(
                 ..run
             };
             Ok(folder::note_run(&output.path, &run).map(|()| (run, unanswered))?)
-        },
-    );
+        });
     match copied {
         Ok((run, unanswered)) => {
             output.commit();

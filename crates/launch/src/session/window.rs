@@ -16,13 +16,13 @@ use warplight_report::{KnownExits, Run, Window, folder, logs};
 
 use super::group::Group;
 use super::registry::{self, Kind, Session};
-use super::save::{self, Patience, Saved};
+use super::save::{self, HandoverTimeout, Saved};
 use crate::claim::Output;
 use crate::pattern;
 
 const PENDING: &str = "window.json";
 /// How long to wait for another command that is saving a window.
-const TURN_PATIENCE: Duration = Duration::from_secs(60);
+const TURN_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// What the user asks of a new window. What is left out is as the launcher was told.
 pub struct Request {
@@ -134,13 +134,16 @@ pub fn start(
 fn take_turns(sessions: &[Session]) -> Result<Vec<(Session, File)>> {
     let (mut held, mut ended) = (Vec::new(), None);
     for session in sessions {
-        match session.turn(TURN_PATIENCE) {
+        match session.turn(TURN_TIMEOUT) {
             Ok(turn) => held.push((session.clone(), turn)),
             Err(error) if session.folder.exists() => return Err(error),
             Err(error) => ended = Some(error),
         }
     }
-    ended.filter(|_| held.is_empty()).map_or(Ok(held), Err)
+    match ended {
+        Some(error) if held.is_empty() => Err(error),
+        _ => Ok(held),
+    }
 }
 
 /// Gives the session's windows, if another may open.
@@ -220,7 +223,7 @@ pub fn stop(group: &Group, timeout: Option<Duration>) -> Result<Option<SavedWind
     let mut held = close(group.members())?;
     held.extend(close(&group.latecomers()).unwrap_or_default());
     let Some(asked) = held.iter().find_map(|(session, _)| asked_of(session)) else { return Ok(None) };
-    let (patience, mut whole) = (Patience::of(timeout), None::<Saved>);
+    let (patience, mut whole) = (HandoverTimeout::of(timeout), None::<Saved>);
     for (session, _) in &held {
         match (&mut whole, save_pending(session, patience)?) {
             (Some(whole), Some(part)) => whole.unanswered.extend(part.unanswered),
@@ -234,12 +237,16 @@ pub fn stop(group: &Group, timeout: Option<Duration>) -> Result<Option<SavedWind
 
 /// As `stop`, by a launcher whose job has ended. Of a job's ranks, the last to end gives the summary.
 pub(super) fn stop_at_end(session: &Session, run: &Run, known: &KnownExits) -> Result<LastWindow> {
-    let _turn = session.turn(TURN_PATIENCE)?;
+    let _turn = session.turn(TURN_TIMEOUT)?;
     let Some(asked) = asked_of(session) else { return Ok(LastWindow::NoneOpen) };
     // Ranks end together, and only one may find that it is the last.
     let marker = File::options().append(true).open(Path::new(&asked.report).join(folder::MARKER));
-    let _ = marker.as_ref().ok().filter(|_| session.about.job.is_some()).map(File::lock);
-    let Some(mut saved) = save_pending(session, Patience::of(Some(Duration::ZERO)))? else {
+    if let Ok(marker) = &marker
+        && session.about.job.is_some()
+    {
+        let _ = marker.lock();
+    }
+    let Some(mut saved) = save_pending(session, HandoverTimeout::of(Some(Duration::ZERO)))? else {
         return Ok(LastWindow::NoneOpen);
     };
     saved.run.exit = run.exit;
@@ -253,7 +260,7 @@ pub(super) fn stop_at_end(session: &Session, run: &Run, known: &KnownExits) -> R
 
 /// Closes the window, if there is one, and copies it into its report. Hold the session's turn. After a
 /// failure the window is still there, for another try.
-pub fn save_pending(session: &Session, patience: Patience) -> Result<Option<Saved>> {
+pub fn save_pending(session: &Session, patience: HandoverTimeout) -> Result<Option<Saved>> {
     if !is_pending(session) {
         return Ok(None);
     }

@@ -44,7 +44,7 @@ impl Recording {
         let trigger = &plan.capture.trigger;
         let config = Config {
             report: output.own.clone(),
-            complete_mark: output.seat.as_ref().map(|_| output.way_to_report().join(COMPLETE_MARK)),
+            complete_mark: output.rank_dir.as_ref().map(|_| output.way_to_report().join(COMPLETE_MARK)),
             sources: plan.sources,
             flush_interval: plan.flush_interval,
             windows: schedule.as_ref().map(|schedule| schedule.file.clone()),

@@ -12,8 +12,8 @@ use warplight_report::{EndedBy, Window};
 
 use crate::plan::Capture;
 
-/// How long the processes get to flush before the kill. It outlasts their own patience with a busy GPU.
-const FLUSH_PATIENCE: Duration = Duration::from_secs(3);
+/// How long the processes get to flush before the kill. It outlasts their own timeout for a busy GPU.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct Schedule {
     pub file: PathBuf,
@@ -76,7 +76,7 @@ impl Schedule {
                 self.stop(Some(EndedBy::Duration), report)
             }
             Stage::Flushing { since, reason }
-                if since.elapsed() > FLUSH_PATIENCE || self.all_flushed(logs) =>
+                if since.elapsed() > FLUSH_TIMEOUT || self.all_flushed(logs) =>
             {
                 self.stage = Stage::Over;
                 return self.kill.map(|signal| (signal, reason));

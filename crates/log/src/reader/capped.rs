@@ -1,6 +1,5 @@
 //! Reading a capped log, whose writer may be reusing its chunks meanwhile.
 
-use crate::ring::{self, Medium};
 use std::io;
 use std::os::unix::fs::FileExt;
 
@@ -8,13 +7,13 @@ use rustix::fs::SeekFrom;
 use zerocopy::IntoBytes;
 
 use super::{Chunk, Damage, LogReader};
-use crate::format::{
-    self, BLOCK, TABLE_STREAM, CHUNK_HEAD_WORDS, COMMITTED_WORD, ChunkHead, Status,
-};
+use crate::format::{self, BLOCK, CHUNK_HEAD_WORDS, COMMITTED_WORD, ChunkHead, Status, TABLE_STREAM};
+use crate::ring::{self, Medium};
 
 impl LogReader {
-pub fn is_capped(&self) -> bool {
-self.preamble.capped == 1 || self.preamble.version == 2 }
+    pub fn is_capped(&self) -> bool {
+        self.preamble.capped == 1 || self.preamble.version == 2
+    }
 
     /// Whether this is a finished copy of part of a capped log, which no process writes.
     pub fn is_excerpt(&self) -> bool {
@@ -38,12 +37,11 @@ self.preamble.capped == 1 || self.preamble.version == 2 }
         self.file.read_exact_at(self.header[status.word()].as_mut_bytes(), status.word() as u64 * 8)
     }
 
-
-/// Reads a chunk's words, and says whether it was still there.
-pub(crate) fn read_unless_reused(&self, chunk: Chunk, buffer: &mut Vec<u64>) -> io::Result<bool> {
-    buffer.resize(chunk.words, 0);
-    ring::read_unless_reused(&self.file, chunk.offset, (chunk.stream, chunk.sequence), buffer)
-}
+    /// Reads a chunk's words, and says whether it was still there.
+    pub(crate) fn read_unless_reused(&self, chunk: Chunk, buffer: &mut Vec<u64>) -> io::Result<bool> {
+        buffer.resize(chunk.words, 0);
+        ring::read_unless_reused(&self.file, chunk.offset, (chunk.stream, chunk.sequence), buffer)
+    }
 
     /// The chunks by stream and in order. Here, space that is no chunk is only a gap.
     pub(super) fn index_capped(&mut self) -> io::Result<Vec<Chunk>> {
@@ -77,7 +75,9 @@ pub(crate) fn read_unless_reused(&self, chunk: Chunk, buffer: &mut Vec<u64>) -> 
             pair[0].stream == pair[1].stream && pair[0].sequence.wrapping_add(1) != pair[1].sequence
         };
         // A stream loses its chunks oldest first. An excerpt may have been too slow for one.
-        if let Some(pair) = chunks.windows(2).find(is_after_hole).filter(|_| !self.is_excerpt()) {
+        if let Some(pair) = chunks.windows(2).find(is_after_hole)
+            && !self.is_excerpt()
+        {
             self.note(Damage::Corrupt { at: pair[1].offset });
         }
         if (self.preamble.mapped == 1 || self.is_excerpt()) && size < self.status(Status::Length) {
@@ -107,7 +107,6 @@ pub(crate) fn read_unless_reused(&self, chunk: Chunk, buffer: &mut Vec<u64>) -> 
         let present = self.file.read_words(offset, &mut words)?;
         Ok(ChunkHead::decode(&words).filter(|_| present).map(|head| (head, words[COMMITTED_WORD])))
     }
-
 
     /// The size of a file that may have grown since it was `known`, as far as `end` matters.
     fn file_size_covering(&self, end: u64, known: u64) -> io::Result<u64> {

@@ -3,9 +3,6 @@
 
 mod capped;
 
-use crate::format::TABLE_STREAM;
-use crate::open_ranges::{OpenRange, PREVIOUS_WORD, SLOT_WORDS};
-use crate::ring::Medium;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
@@ -18,8 +15,11 @@ use zerocopy::{FromBytes, IntoBytes};
 use crate::clock;
 use crate::format::{
     self, BLOCK, CHECK_SEED, CHUNK_HEAD_WORDS, COMMITTED_WORD, ChunkHead, Preamble, RecordHead, Status,
+    TABLE_STREAM,
 };
+use crate::open_ranges::{OpenRange, PREVIOUS_WORD, SLOT_WORDS};
 use crate::records::Body;
+use crate::ring::Medium;
 
 #[derive(Debug)]
 pub enum OpenError {
@@ -184,7 +184,8 @@ impl LogReader {
             let words = committed.unwrap_or(if offset < length { *room.end() } else { CHUNK_HEAD_WORDS });
             let (stream, sequence) = (head.stream, head.sequence);
             if stream != TABLE_STREAM {
-chunks.push(Chunk { stream, sequence, offset, words: words.min(present) }); }
+                chunks.push(Chunk { stream, sequence, offset, words: words.min(present) });
+            }
             offset += head.bytes as u64;
         }
         if offset < length || self.preamble.mapped == 1 && size < length {
@@ -194,32 +195,32 @@ chunks.push(Chunk { stream, sequence, offset, words: words.min(present) }); }
     }
 
     /// The ranges in the table of open ranges. One that began or ended during the call may be missing.
-pub fn open_ranges(&self) -> io::Result<Vec<OpenRange>> {
-    let mut ranges = Vec::new();
-    let mut offset = self.status(Status::LastTableChunk);
-    // Falling numbers end a chain that damage has made a loop.
-    let mut later = u32::MAX;
-    while offset != 0
-        && let Some((head, _)) = self.head_at(offset)?
-        && head.stream == TABLE_STREAM
-        && head.sequence < later
-    {
-        let mut first = vec![0; head.bytes / 8];
-        let mut second = first.clone();
-        self.file.read_words(offset, &mut first)?;
-        self.file.read_words(offset, &mut second)?;
-        for (slot, again) in first.as_chunks::<SLOT_WORDS>().0.iter().zip(second.as_chunks().0).skip(1) {
-            if slot == again {
-                ranges.extend(OpenRange::decode(slot, self.preamble.version));
+    pub fn open_ranges(&self) -> io::Result<Vec<OpenRange>> {
+        let mut ranges = Vec::new();
+        let mut offset = self.status(Status::LastTableChunk);
+        // Falling numbers end a chain that damage has made a loop.
+        let mut later = u32::MAX;
+        while offset != 0
+            && let Some((head, _)) = self.head_at(offset)?
+            && head.stream == TABLE_STREAM
+            && head.sequence < later
+        {
+            let mut first = vec![0; head.bytes / 8];
+            let mut second = first.clone();
+            self.file.read_words(offset, &mut first)?;
+            self.file.read_words(offset, &mut second)?;
+            for (slot, again) in first.as_chunks::<SLOT_WORDS>().0.iter().zip(second.as_chunks().0).skip(1) {
+                if slot == again {
+                    ranges.extend(OpenRange::decode(slot, self.preamble.version));
+                }
             }
+            later = head.sequence;
+            offset = first[PREVIOUS_WORD];
         }
-        later = head.sequence;
-        offset = first[PREVIOUS_WORD];
+        Ok(ranges)
     }
-    Ok(ranges)
-}
 
-fn has_grown(&self, size: u64) -> bool {
+    fn has_grown(&self, size: u64) -> bool {
         self.file.metadata().is_ok_and(|meta| meta.len() > size)
     }
 

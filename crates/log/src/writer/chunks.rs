@@ -7,10 +7,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use warplight_core::config::Keep;
 
 use super::{Disk, Log, Unwritten, errno};
-use crate::disk::{check_size_limit, reserve, reserve_blocks};
+use crate::disk::{reserve, reserve_blocks};
 use crate::format::{BLOCK, CHUNK_HEAD_WORDS, ChunkHead, FACTS_STREAM, MAX_CHUNK, Status, WINDOW_TOO_LARGE};
 use crate::ring::{self, Extent, Limits, Medium};
-use crate::{Mapping, Windows, clock};
+use crate::{Mapping, Windows, check_size_limit, clock};
 
 /// Chunks shrink as streams multiply, so that all open chunks together stay near this size.
 const OPEN_CHUNK_BYTES: usize = 4 << 20;
@@ -82,7 +82,12 @@ impl Log {
         }
         let memory = Arc::new(memory);
         if !self.mapped {
-            disk.unwritten.push(Unwritten { memory: memory.clone(), offset, written: CHUNK_HEAD_WORDS, holed: false });
+            disk.unwritten.push(Unwritten {
+                memory: memory.clone(),
+                offset,
+                written: CHUNK_HEAD_WORDS,
+                holed: false,
+            });
         }
         drop(disk);
         // The file's table of open ranges must never be older than its oldest record.
@@ -94,7 +99,9 @@ impl Log {
 
     /// Finds room for a chunk of at least `least` bytes, and gives its memory and its offset.
     pub(super) fn claim(&self, disk: &mut Disk, head: ChunkHead, least: usize) -> io::Result<(Mapping, u64)> {
-        let Some(cap) = &self.cap else { return self.claim_within(Limits::NONE, u64::MAX, disk, head, least) };
+        let Some(cap) = &self.cap else {
+            return self.claim_within(Limits::NONE, u64::MAX, disk, head, least);
+        };
         let age = cap.keep.time.map(|time| time.as_nanos() as i64);
         let limits = Limits {
             bytes: cap.keep.bytes,
@@ -112,7 +119,14 @@ impl Log {
     }
 
     /// The file never grows past `most`.
-    fn claim_within(&self, limits: Limits, most: u64, disk: &mut Disk, head: ChunkHead, least: usize) -> io::Result<(Mapping, u64)> {
+    fn claim_within(
+        &self,
+        limits: Limits,
+        most: u64,
+        disk: &mut Disk,
+        head: ChunkHead,
+        least: usize,
+    ) -> io::Result<(Mapping, u64)> {
         let length = self.get(Status::Length);
         let mut evicted = Vec::new();
         let extent = disk.ring.place((least as u64, head.bytes as u64), length, limits, &mut evicted);

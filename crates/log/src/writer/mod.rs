@@ -3,9 +3,6 @@
 mod chunks;
 mod table;
 
-use crate::disk::{check_size_limit, reserve, write_at};
-use crate::ring::Ring;
-use crate::word::copy_of;
 use std::fs::{self};
 use std::io;
 use std::path::Path;
@@ -21,14 +18,13 @@ use zerocopy::IntoBytes;
 pub use self::chunks::Cap;
 use crate::clock::{self, Ticker};
 use crate::descriptor::Descriptor;
-use crate::format::{
-    self, BLOCK, COMMITTED_WORD, Preamble, RecordHead, Status,
-};
+use crate::disk::{reserve, write_at};
+use crate::format::{self, BLOCK, COMMITTED_WORD, Preamble, RecordHead, Status};
+use crate::ring::Ring;
 use crate::storage::Allowance;
 use crate::tail::Tail;
-use crate::{FAILED_EXTENSION, LOG_EXTENSION, Mapping, Undisturbed, suits_mappings};
-
-
+use crate::word::copy_of;
+use crate::{FAILED_EXTENSION, LOG_EXTENSION, Mapping, Undisturbed, check_size_limit, suits_mappings};
 
 /// The log of one process image. After its first failure it stops growing and counts what it drops.
 pub struct Log {
@@ -37,7 +33,7 @@ pub struct Log {
     page: usize,
     streams: AtomicU32,
     disk: Mutex<Disk>,
-    
+
     cap: Option<Cap>,
 }
 
@@ -48,7 +44,7 @@ struct Disk {
     tail: Option<Tail>,
     unwritten: Vec<Unwritten>,
     ring: Ring,
-table: table::Table,
+    table: table::Table,
 }
 
 /// A chunk of an unmapped log, and how many of its words are in the file.
@@ -100,7 +96,7 @@ impl Log {
             header_bytes: page as u32,
             mapped: shared.is_some().into(),
             cycle_counter: (ticker == Ticker::CycleCounter).into(),
-capped: cap.is_some().into(),
+            capped: cap.is_some().into(),
             identity,
             check: 0,
         };
@@ -129,7 +125,7 @@ capped: cap.is_some().into(),
                 tail,
                 unwritten: Vec::new(),
                 ring: Ring::default(),
-table: table::Table::default(),
+                table: table::Table::default(),
             }),
             cap,
         };
@@ -146,9 +142,10 @@ table: table::Table::default(),
     }
 
     pub fn is_capped(&self) -> bool {
-self.cap.is_some() }
+        self.cap.is_some()
+    }
 
-pub fn get(&self, status: Status) -> u64 {
+    pub fn get(&self, status: Status) -> u64 {
         self.status(status).load(Acquire)
     }
 
@@ -167,8 +164,6 @@ pub fn get(&self, status: Status) -> u64 {
     pub(crate) fn new_stream_id(&self) -> u32 {
         self.streams.fetch_add(1, Relaxed)
     }
-
-
 
     /// Takes back a chunk that its stream has finished with.
     pub(crate) fn write_out_finished(&self, chunk: &Arc<Mapping>) {
@@ -257,21 +252,12 @@ impl Disk {
         self.tail = None;
         Mapping::anonymous(bytes)
     }
-
-
 }
 
 /// The name of the empty file that stands for the log that a process could not start.
 pub fn failure_name(identity: &Identity, error: &io::Error) -> String {
     format!("{}.{FAILED_EXTENSION}{}", identity.id(), errno(error))
 }
-
-
-
-
-
-
-
 
 fn count_records(words: &[u64]) -> u64 {
     let next = |&at: &usize| Some(at + RecordHead(words[at]).words()).filter(|&next| next < words.len());

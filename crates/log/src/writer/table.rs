@@ -50,7 +50,11 @@ impl Log {
 
         let memory = &*Box::leak(Box::new(memory));
         memory.words()[PREVIOUS_WORD].store(previous, Relaxed);
-        disk.table.0.push(TableChunk { memory, offset, written: if self.mapped { Vec::new() } else { first } });
+        disk.table.0.push(TableChunk {
+            memory,
+            offset,
+            written: if self.mapped { Vec::new() } else { first },
+        });
         self.set(Status::LastTableChunk, offset);
         Ok(memory)
     }

@@ -6,7 +6,7 @@ use warplight_report::{Basis, HostClock, Report};
 /// A line for the hosts that collectives aligned, and one for those that stay on their wall clocks.
 pub fn lines(report: &Report) -> Vec<String> {
     let others = report
-        .survey()
+        .alignment()
         .clocks
         .iter()
         .map(AsRef::as_ref)

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use warplight_core::RankSet;
+use warplight_core::tables::{ApiCall, Graph, Kernel, Mark, Memcpy, Memset, Range};
 use warplight_core::text::{counted, duration, for_terminal, long_duration};
-use warplight_report::job::Roll;
-use warplight_report::tables::{ApiCall, Graph, Kernel, Mark, Memcpy, Memset, Range};
+use warplight_report::job::JobRanks;
 use warplight_report::{Busy, EndedBy, Process, Report, Run};
 
 pub fn contents(report: &Report, run: &Run) -> String {
@@ -59,8 +59,8 @@ pub fn kept_line(report: &Report, run: &Run) -> Option<String> {
 }
 
 /// The first line of a job's summary: who ran, and how each ended.
-pub fn headline(report: &Report, roll: &Roll, own: &Run) -> String {
-    let unfinished = roll.unfinished();
+pub fn headline(report: &Report, job_ranks: &JobRanks, own: &Run) -> String {
+    let unfinished = job_ranks.unfinished();
     let mut by_ending: BTreeMap<String, Vec<u32>> = BTreeMap::new();
     for (exit, rank) in report.runs.iter().filter_map(|run| run.exit.zip(run.rank)) {
         by_ending.entry(exit.to_string()).or_default().push(rank);
@@ -77,7 +77,7 @@ pub fn headline(report: &Report, roll: &Roll, own: &Run) -> String {
     format!(
         "{} ran as {} on {} for {}: {}",
         for_terminal(&own.command),
-        counted(roll.seated.len(), "rank", "ranks"),
+        counted(job_ranks.joined.len(), "rank", "ranks"),
         counted(hosts.len() as u64, "host", "hosts"),
         duration(longest.unwrap_or(0) as f64),
         by_ending.into_iter().map(ending).collect::<Vec<_>>().join(", ")

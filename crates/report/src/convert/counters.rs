@@ -1,14 +1,14 @@
 //! Turning the records of `warplight kernels` into rows.
 
 use foldhash::HashMap;
+use warplight_core::names;
+use warplight_core::tables::{Counter, Selection, Text};
 use warplight_log::Record;
 use warplight_log::records::{self as log, NONE};
 
 use super::Output;
+use crate::Result;
 use crate::batch::Name;
-use crate::tables::{Counter, Selection};
-use crate::{Result, Text};
-use warplight_core::names;
 
 /// What carries over between the records of one stream.
 #[derive(Default)]

@@ -1,15 +1,19 @@
 //! Turning CUDA records into rows.
 
 use foldhash::HashMap;
+use warplight_core::tables::labels::{
+    Api, Direction, Launch, MEMSET, Memory, MemoryOperation, Wait, overhead_name,
+};
+use warplight_core::tables::{
+    Allocation, ApiCall, Graph, Kernel, Memcpy, Memset, Overhead, Row, Synchronization, Text, encoding,
+};
+use warplight_core::{for_each_table, names};
 use warplight_log::Record;
 use warplight_log::records::{self as log, DRIVER_API, NONE, Work};
 
 use super::{Output, queries};
+use crate::Result;
 use crate::batch::Name;
-use crate::labels::{Api, Direction, Launch, MEMSET, Memory, MemoryOperation, Wait};
-use crate::tables::{Allocation, ApiCall, Graph, Kernel, Memcpy, Memset, Overhead, Synchronization};
-use crate::{Result, Text};
-use warplight_core::names;
 
 /// What carries over between the records of one stream.
 #[derive(Default)]
@@ -60,6 +64,8 @@ impl Deliveries {
             self.sync(&sync, record.aux, out)?;
         } else if let Some((allocation, _)) = record.get::<log::Allocation>() {
             self.allocation(&allocation, out)?;
+        } else if let Some((times, cells)) = record.get::<log::TableRow>() {
+            self.table_row(record.aux, &times, cells, out)?;
         } else if let Some((overhead, _)) = record.get::<log::Overhead>() {
             self.overhead(&overhead, out)?;
         } else if let Some((log::Delivery { ticks }, _)) = record.get() {
@@ -268,6 +274,22 @@ impl Deliveries {
         })
     }
 
+    /// A table that only a later release knows is passed over.
+    fn table_row(&self, table: u32, times: &log::TableRow, cells: &[u8], out: &mut Output<'_>) -> Result<()> {
+        let Some((start_ns, duration_ns)) = self.times(times.start, times.end, out) else { return Ok(()) };
+        for_each_table!(Known => {
+            if Known::TABLE.number == table {
+                return out.rows.push(|texts| {
+                    let mut row: Known = encoding::decode_with_texts(cells, |text| texts.text(text));
+                    row.set_times(start_ns, duration_ns);
+                    row
+                });
+            }
+        });
+        Ok(())
+    }
+
+    /// Only versions 1 and 2 of the log have this record.
     fn overhead(&self, overhead: &log::Overhead, out: &mut Output<'_>) -> Result<()> {
         // One without times costs the timeline nothing, so it is not a loss.
         let timed = overhead.start != 0 && overhead.end >= overhead.start;
@@ -276,18 +298,7 @@ impl Deliveries {
         else {
             return Ok(());
         };
-        let name = match (overhead.kind >> 16, overhead.kind) {
-            (0, 1) => "Driver compiler",
-            (1, _) => "CUPTI buffer flush",
-            (2, _) => "CUPTI instrumentation",
-            (3, _) => "CUPTI resource",
-            (4, _) => "Module loading",
-            (5, _) => "Lazy function loading",
-            (6, _) => "Command buffer full",
-            (7, _) => "CUPTI buffer request",
-            (8, _) => "Unified memory set-up",
-            _ => "Unknown",
-        };
+        let name = overhead_name(overhead.kind);
         out.rows.push(|texts| Overhead { start_ns, duration_ns, name: texts.text(name.as_bytes()) })
     }
 }

@@ -10,7 +10,6 @@ mod stretch;
 mod timeline;
 mod windows;
 
-use warplight_log::open_ranges::OpenRange;
 use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -18,14 +17,15 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use warplight_core::CauseId;
-use warplight_log::format::{FACTS_STREAM, VERSION, PASSING_STREAM, Status};
+use warplight_core::tables::TABLES;
+use warplight_log::format::{FACTS_STREAM, PASSING_STREAM, Status, VERSION};
+use warplight_log::open_ranges::OpenRange;
 use warplight_log::records::{self, Body};
 use warplight_log::{Chunk, LogReader, OpenError};
 
 use crate::batch::Batcher;
 use crate::folder::RUNS;
 use crate::logs::WriterEnd;
-use crate::tables::TABLES;
 use crate::{
     Clocks, Ending, Error, FORMAT_VERSION, Losses, Named, Problem, Process, Result, Stored, cause_of_write,
 };
@@ -37,8 +37,8 @@ pub(crate) struct Snapshot {
     /// What is read in place of a capped log that may still be written.
     copy: Option<Arc<tempfile::TempPath>>,
     chunks: Vec<Chunk>,
-open_ranges: Vec<OpenRange>,
-end: WriterEnd,
+    open_ranges: Vec<OpenRange>,
+    end: WriterEnd,
     damage: Option<warplight_log::Damage>,
 }
 
@@ -86,8 +86,8 @@ impl Snapshot {
             reader = open_log(copy)?;
         }
         // The table goes first. A range that ends meanwhile is then found twice, which can be told, and not lost.
-let open_ranges = reader.open_ranges().map_err(Error::read(path))?;
-let chunks = reader.index().map_err(Error::read(path))?;
+        let open_ranges = reader.open_ranges().map_err(Error::read(path))?;
+        let chunks = reader.index().map_err(Error::read(path))?;
         Ok(Self { path: path.to_owned(), copy, chunks, open_ranges, end, damage: reader.damage() })
     }
 
@@ -147,7 +147,8 @@ let chunks = reader.index().map_err(Error::read(path))?;
         for (stream, id, name) in out.facts.lasting_names::<records::ApiName>() {
             streams.entry(stream).or_default().deliveries.name_call(id, name);
         }
-        for chunk in of_events.into_iter().filter(|_| placeable) {
+        let of_events = if placeable { of_events } else { Vec::new() };
+        for chunk in of_events {
             let records = reader.read(chunk, &mut buffer).map_err(Error::read(&self.path))?;
             let stream = streams.entry(chunk.stream).or_default();
             // Across a gap, a pop could be paired with the wrong push.
@@ -170,12 +171,15 @@ let chunks = reader.index().map_err(Error::read(path))?;
         let last_seen = self.end.alive_until.max(moment(Status::SeenAt)).max(moment(Status::WrittenUpTo));
         let alive_until = moment(Status::StoppedAt).or(moment(Status::ExitedAt)).or(last_seen);
         if let Some(ticks) = out.open_ranges.latest_ticks()
-&& placeable && moment(Status::StoppedAt).is_none() {
-out.last_time = out.last_time.max(out.timeline.ticks(ticks)); }
-let ended = alive_until
-            .filter(|_| damage.is_none())
-            .map_or(0, |time| out.timeline.realtime(time))
-            .max(out.last_time);
+            && placeable
+            && moment(Status::StoppedAt).is_none()
+        {
+            out.last_time = out.last_time.max(out.timeline.ticks(ticks));
+        }
+        let ended = match alive_until {
+            Some(time) if damage.is_none() => out.timeline.realtime(time).max(out.last_time),
+            _ => out.last_time.max(0),
+        };
         let mut streams: Vec<_> = streams.into_iter().collect();
         streams.sort_unstable_by_key(|(id, _)| *id);
         streams.iter_mut().try_for_each(|(_, stream)| stream.thread.abandon(Some(ended), &mut out))?;
@@ -218,8 +222,8 @@ fn describe(
     let closed = facts.last_window_closed.map(|time| timeline.realtime(time)).or(until);
     let limits = [
         (ending != Ending::Exited && closed.is_none()).then_some(ended_ns),
-        moment(Status::WrittenUpTo).filter(|_| ending != Ending::Exited),
-        moment(Status::CudaUpTo).filter(|_| ending != Ending::Exited || cuda_stopped),
+        if ending != Ending::Exited { moment(Status::WrittenUpTo) } else { None },
+        if ending != Ending::Exited || cuda_stopped { moment(Status::CudaUpTo) } else { None },
         moment(Status::StoppedAt),
     ];
     if count(Status::StoppedAt) != 0 {
@@ -284,7 +288,7 @@ fn describe(
             ..losses
         },
         problems: facts.problems,
-        tables: tables.map(|((table, _), rows)| ((*table).to_owned(), Stored { rows, parts: 0 })).collect(),
+        tables: tables.map(|(table, rows)| (table.name.to_owned(), Stored { rows, parts: 0 })).collect(),
         checksums: BTreeMap::new(),
     })
 }

@@ -4,9 +4,8 @@
 use std::collections::VecDeque;
 
 use foldhash::HashSet;
-
-use crate::labels::Wait;
-use crate::tables::Synchronization;
+use warplight_core::tables::Synchronization;
+use warplight_core::tables::labels::Wait;
 
 /// A record and its call are written one after the other, but may be delivered in either order, and many
 /// buffers apart. So this many records wait for their calls, and this many queries for their records.

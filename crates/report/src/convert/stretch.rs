@@ -64,8 +64,6 @@ pub fn beginning(range: &WholeRange, timeline: &Timeline, stretch: Option<Stretc
     }
 }
 
-
-
 /// A copy of a capped log that will not change between two readings.
 pub fn hold_still(reader: &mut LogReader, path: &Path) -> Result<Arc<TempPath>> {
     let folder = std::env::temp_dir();

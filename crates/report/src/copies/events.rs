@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::hash::BuildHasher;
 
 use foldhash::fast::FixedState;
+use warplight_core::select;
+use warplight_core::tables::{ApiCall, Kernel, Memcpy, Memset, Range};
 
 use super::Member;
-use crate::tables::{ApiCall, GpuWork, Kernel, Memcpy, Memset, Range};
-use crate::{Process, Result, Scan};
+use crate::{Process, Result};
 
 /// How many events stand for a table, beside its first and last.
 const SAMPLES: u64 = 100;
@@ -68,42 +69,35 @@ pub fn sample(member: &Member<'_>) -> Result<Sample> {
 /// Only what every format keeps is hashed. Ranges that were cut short are left out, since a fuller source
 /// has them at another length.
 pub fn each_event(member: &Member<'_>, table: Table, mut visit: impl FnMut(Event)) -> Result<()> {
-    let Member { report, process, .. } = *member;
-    let scan = Scan::of(&["name", "start_ns", "duration_ns", "correlation", "cut", "unfinished"]);
+    let (tables, process) = (&member.report.tables, member.process);
     let shift = process.export_shift_ns.unwrap_or(0);
     let mut add = |start: i64, rest: (&str, i64, u32)| {
         visit((start.saturating_sub(shift), FixedState::default().hash_one((table, rest))));
     };
-    match table {
-        Table::Kernels => report.scan_unfiltered::<Kernel>(process, scan, |batch| {
-            for row in &batch.rows {
-                add(row.start_ns, (&batch.texts[row.name], row.duration_ns, row.correlation));
-            }
-        }),
-        Table::Ranges => report.scan_unfiltered::<Range>(process, scan, |batch| {
-            for row in batch.rows.iter().filter(|row| !row.cut && !row.unfinished) {
-                add(row.start_ns, (&batch.texts[row.name], row.duration_ns, 0));
-            }
-        }),
-        Table::Calls => report.scan_unfiltered::<ApiCall>(process, scan, |batch| {
-            for row in &batch.rows {
-                add(row.start_ns, ("", row.duration_ns, row.correlation));
-            }
-        }),
-        Table::Memcpys => each_unnamed::<Memcpy>(member, scan, add),
-        Table::Memsets => each_unnamed::<Memset>(member, scan, add),
+    macro_rules! add_unnamed {
+        ($row:ident) => {
+            tables.scan(process, select!($row { start_ns, duration_ns, correlation }), |batch| {
+                batch.rows().for_each(|row| add(row.start_ns, ("", row.duration_ns, row.correlation)));
+            })
+        };
     }
-}
-
-fn each_unnamed<R: GpuWork>(
-    member: &Member<'_>,
-    scan: Scan<'_>,
-    mut add: impl FnMut(i64, (&str, i64, u32)),
-) -> Result<()> {
-    member.report.scan_unfiltered::<R>(member.process, scan, |batch| {
-        for row in &batch.rows {
-            let (_, start, end) = row.span();
-            add(start, ("", end - start, row.correlation()));
+    match table {
+        Table::Kernels => {
+            tables.scan(process, select!(Kernel { name, start_ns, duration_ns, correlation }), |batch| {
+                for row in batch.rows() {
+                    add(row.start_ns, (&batch.texts[row.name], row.duration_ns, row.correlation));
+                }
+            })
         }
-    })
+        Table::Ranges => {
+            tables.scan(process, select!(Range { name, start_ns, duration_ns, cut, unfinished }), |batch| {
+                for row in batch.rows().filter(|row| !row.cut && !row.unfinished) {
+                    add(row.start_ns, (&batch.texts[row.name], row.duration_ns, 0));
+                }
+            })
+        }
+        Table::Calls => add_unnamed!(ApiCall),
+        Table::Memcpys => add_unnamed!(Memcpy),
+        Table::Memsets => add_unnamed!(Memset),
+    }
 }

@@ -45,7 +45,7 @@ impl Member<'_> {
     }
 
     fn stored_id(&self) -> &str {
-        self.report.stored_id(self.process)
+        self.report.tables.stored_id(self.process)
     }
 
     fn rows(&self) -> u64 {
@@ -100,7 +100,8 @@ fn members<'a>(reports: &'a [&mut Report]) -> Vec<Member<'a>> {
     let mut counts: HashMap<Source<'a>, usize> = HashMap::default();
     for (input, report) in reports.iter().enumerate() {
         for process in &report.processes {
-            let path = process.imported_from.as_deref().map_or_else(|| report.home(process), Path::new);
+            let path =
+                process.imported_from.as_deref().map_or_else(|| report.tables.folder_of(process), Path::new);
             *counts.entry((input, path)).or_default() += 1;
             members.push(Member { report, process, source: (input, path), siblings: 0 });
         }

@@ -2,9 +2,7 @@
 
 use foldhash::HashMap;
 use warplight_core::names::is_launch;
-
-use crate::Row;
-use crate::tables::{ApiCall, GpuWork, Graph, Kernel, MAX_STREAM_OVERLAP_NS, Memcpy, Memset};
+use warplight_core::tables::{ApiCall, GpuWork, MAX_STREAM_OVERLAP_NS, Row, Shape, Stream};
 
 const SECOND_NS: i64 = 1_000_000_000;
 const HOUR_NS: i64 = 3600 * SECOND_NS;
@@ -55,7 +53,7 @@ impl Bounds {
             0 => self.at_zero.each_mut(),
             _ => [&mut self.cpu, &mut self.calls],
         };
-        if ![Kernel::INDEX, Memcpy::INDEX, Memset::INDEX, Graph::INDEX].contains(&R::INDEX) {
+        if R::TABLE.shape != Shape::GpuWork {
             cpu.add(start, end);
         } else if start != 0 {
             self.starts.add(start, start);
@@ -142,7 +140,7 @@ impl Strays {
     }
 
     pub fn is_stray(&self, row: &impl GpuWork, start: i64, end: i64) -> bool {
-        let id = row.correlation();
+        let id = row.operation().correlation;
         let was_launched_later =
             id != 0 && self.ids.is_some_and(|(least, most)| (least..=most).contains(&id));
         start < self.plausible.first && was_launched_later || end > self.plausible.last && self.ends_with_sync
@@ -153,7 +151,7 @@ impl Strays {
 pub struct Overruns {
     limit: i64,
     /// By device and stream, the start, end and correlation id of the last work that ended in time.
-    latest: HashMap<(u32, u32), (i64, i64, u32)>,
+    latest: HashMap<Stream, (i64, i64, u32)>,
 }
 
 impl Overruns {
@@ -166,16 +164,18 @@ impl Overruns {
         if end > self.limit {
             return false;
         }
-        let own = (start, end, row.correlation());
-        let latest = self.latest.entry((row.span().0, row.stream())).or_insert(own);
+        let own = (start, end, row.operation().correlation);
+        let latest = self.latest.entry(row.operation().stream).or_insert(own);
         *latest = own.max(*latest);
         true
     }
 
     /// The branches of one graph may share a stream, and they share an id.
     pub fn is_overrun(&self, row: &impl GpuWork, start: i64, end: i64) -> bool {
-        self.latest.get(&(row.span().0, row.stream())).is_some_and(|&(later_start, later_end, id)| {
-            later_start > start && later_end + MAX_STREAM_OVERLAP_NS < end && id != row.correlation()
+        self.latest.get(&row.operation().stream).is_some_and(|&(later_start, later_end, id)| {
+            later_start > start
+                && later_end + MAX_STREAM_OVERLAP_NS < end
+                && id != row.operation().correlation
         })
     }
 }

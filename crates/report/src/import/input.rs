@@ -98,7 +98,9 @@ fn other_format(path: &Path, Peeked { head, unpacker, .. }: &Peeked<'_>) -> Opti
         head.get(place..).is_some_and(|it| it.starts_with(mark))
     };
     let is_json = head.trim_ascii_start().starts_with(b"{");
-    if let Some(&(_, _, what, command)) = ARCHIVES.iter().find(has_mark).filter(|_| !is_json) {
+    if let Some(&(_, _, what, command)) = ARCHIVES.iter().find(has_mark)
+        && !is_json
+    {
         return unpack(what, if name.contains(".tar.") { ARCHIVES[0].3 } else { command });
     }
     if has_extension(&unpacked(path), &CLOSED_EXTENSIONS) {

@@ -9,7 +9,7 @@ mod json;
 mod nsight;
 mod pytorch;
 mod scratch;
-mod sorter;
+mod sorted_rows;
 mod store;
 mod strings;
 

@@ -7,23 +7,20 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use foldhash::HashMap;
+use warplight_core::tables::labels::Style;
+use warplight_core::tables::{ApiCall, GpuWork, Range, Row, Shape, Storage, TABLES, Text};
+use warplight_core::{for_each_gpu_table, for_each_table};
 
 use super::impossible::{Bounds, Extent, Overruns, Strays};
 use super::scratch::no_room;
-use super::sorter::{Owner, Sorter};
+use super::sorted_rows::{Owner, RowSorter, SortedRows};
 use super::{Advance, MAX_NAME_BYTES, name_too_long, strings};
 use crate::batch::{AnyBatch, Batcher};
-use crate::column::Storage;
 use crate::export_notes::{ExportNotes, PartialRange};
-use crate::labels::Style;
 use crate::parquet::TableWriters;
-use crate::tables::{
-    Allocation, ApiCall, GpuWork, Graph, Kernel, Mark, Memcpy, Memset, Overhead, Range, Synchronization,
-    TABLES,
-};
-use crate::{Ending, FORMAT_VERSION, Losses, Process, Result, Row, Stored, Text};
+use crate::sorter::Sorted;
+use crate::{Ending, FORMAT_VERSION, Losses, Process, Result, Stored};
 
-const ROWS_IN_MEMORY: usize = 1 << 19;
 /// Times from here on (the year 2001) count from the epoch already, whatever origin the file gives.
 const EPOCH_SCALE: i64 = 1_000_000_000_000_000_000;
 /// Times and durations stay below this (146 years), so that their sums do not overflow.
@@ -59,7 +56,7 @@ pub struct Store<'a> {
     source: &'a Path,
     tables: &'a Path,
     strings: strings::Writer,
-    sorter: Sorter,
+    sorter: RowSorter,
     rows: u64,
     bounds: Bounds,
     losses: Losses,
@@ -68,7 +65,7 @@ pub struct Store<'a> {
 impl<'a> Store<'a> {
     pub fn new(source: &'a Path, tables: &'a Path) -> Result<Self> {
         let file = || tempfile::tempfile_in(tables).map_err(no_room);
-        let (strings, sorter) = (strings::Writer::new(file()?), Sorter::new(file()?, ROWS_IN_MEMORY));
+        let (strings, sorter) = (strings::Writer::new(file()?), RowSorter::new(file()?));
         Ok(Self {
             source,
             tables,
@@ -119,7 +116,7 @@ impl<'a> Store<'a> {
 
     /// Writes the tables. `number` tells this file's processes from those of others.
     pub fn finish(mut self, mut trace: Trace, number: usize, advance: Advance<'_>) -> Result<Vec<Process>> {
-        self.sorter.finish().map_err(no_room)?;
+        let sorted = self.sorter.finish().map_err(no_room)?;
         let strings = self.strings.finish().map_err(no_room)?;
         let believes_zeros = self.bounds.settle_zeros();
         let is_of_epoch = self.bounds.beginning() >= EPOCH_SCALE;
@@ -136,7 +133,7 @@ impl<'a> Store<'a> {
             let mut writers = TableWriters::new(self.tables, &process.id, false)?;
             let mut sink = |batch: Box<dyn AnyBatch>| writers.write(&*batch);
             let mut copier = Copier {
-                sorter: &self.sorter,
+                sorted: &sorted,
                 owners: &owners,
                 strings: strings::Reader::new(&strings),
                 rows: Batcher::new(|_| true, &mut sink),
@@ -156,7 +153,7 @@ impl<'a> Store<'a> {
             let counts = copier.rows.finish()?;
             let parts = writers.finish()?.map(|checksums| checksums.len() as u32);
             let stored = counts.into_iter().zip(parts).map(|(rows, parts)| Stored { rows, parts });
-            let tables = TABLES.iter().map(|(table, _)| (*table).to_owned()).zip(stored);
+            let tables = TABLES.iter().map(|table| table.name.to_owned()).zip(stored);
             Ok(Process {
                 format_version: FORMAT_VERSION,
                 imported_from: Some(self.source.to_string_lossy().into_owned()),
@@ -182,7 +179,7 @@ impl<'a> Store<'a> {
 
 /// Moves one process's rows from the sorter into batches.
 struct Copier<'a, 'b> {
-    sorter: &'a Sorter,
+    sorted: &'a Sorted,
     owners: &'a [Owner],
     strings: strings::Reader<'a>,
     rows: Batcher<'b>,
@@ -202,23 +199,23 @@ struct Copier<'a, 'b> {
 impl Copier<'_, '_> {
     /// Gives the count of unfinished ranges.
     fn copy_all(&mut self) -> Result<u64> {
-        macro_rules! plain {
-            ($copy:ident: $($row:ident),*) => {$(
-                self.$copy(|start_ns, duration_ns, row: $row| $row { start_ns, duration_ns, ..row })?;
-            )*};
-        }
         self.strays = self
             .bounds
             .plausible_times()
             .map(|plausible| self.read_calls(Strays::new(plausible)))
             .transpose()?;
-        plain!(copy_work: Kernel, Memcpy, Memset, Graph);
-        plain!(copy: ApiCall, Synchronization, Allocation, Overhead, Mark);
+        for_each_gpu_table!(Work => { self.copy_work::<Work>()? });
+        for_each_table!(Other => {
+            if Other::TABLE.shape != Shape::GpuWork && Other::INDEX != Range::INDEX {
+                self.copy(|row: Other| row)?;
+            }
+        });
 
         // For each thread and domain, the ends of the ranges that are open.
         let (mut stacks, mut unfinished) = (HashMap::<(u32, Text), Vec<i64>>::default(), 0);
         let partial_ranges = self.partial_ranges;
-        self.copy(|start_ns, duration_ns, mut range: Range| {
+        self.copy(|mut range: Range| {
+            let Range { start_ns, duration_ns, .. } = range;
             if let Some(partial) = partial_ranges.get(&(start_ns, duration_ns)) {
                 range.cut = partial.cut;
                 range.unfinished = partial.unfinished;
@@ -231,13 +228,13 @@ impl Copier<'_, '_> {
                 stack.push(end);
             }
             unfinished += u64::from(range.unfinished);
-            Range { start_ns, duration_ns, ..range }
+            range
         })?;
         Ok(unfinished)
     }
 
     fn read_calls(&mut self, mut strays: Strays) -> Result<Strays> {
-        let mut merge = self.sorter.merge::<ApiCall>(self.owners).map_err(no_room)?;
+        let mut merge = SortedRows::<ApiCall>::of(self.sorted, self.owners).map_err(no_room)?;
         while let Some((.., call)) = merge.take().map_err(no_room)? {
             if call.name != Text::default() {
                 strays.add_call(&self.strings.get(call.name).map_err(no_room)?.text, call.correlation);
@@ -246,28 +243,29 @@ impl Copier<'_, '_> {
         Ok(strays)
     }
 
-    fn copy<R: Row>(&mut self, mut complete: impl FnMut(i64, i64, R) -> R) -> Result<()> {
-        let mut merge = self.sorter.merge(self.owners).map_err(no_room)?;
+    fn copy<R: Row>(&mut self, mut complete: impl FnMut(R) -> R) -> Result<()> {
+        let mut merge = SortedRows::of(self.sorted, self.owners).map_err(no_room)?;
         while let Some((start, duration, row)) = merge.take().map_err(no_room)? {
             if start == 0 && !self.believes_zeros {
                 self.impossible += 1;
                 continue;
             }
             let duration = if duration == OPEN { self.bounds.end() - start } else { duration };
-            self.put(complete(self.origin + start, duration, row))?;
+            self.put(complete(self.timed(row, start, duration)))?;
         }
         Ok(())
     }
 
-    fn copy_work<R: GpuWork>(&mut self, complete: impl Fn(i64, i64, R) -> R) -> Result<()> {
-        let (mut merge, mut late) = (self.sorter.merge::<R>(self.owners).map_err(no_room)?, Vec::new());
+    fn copy_work<R: GpuWork>(&mut self) -> Result<()> {
+        let mut merge = SortedRows::<R>::of(self.sorted, self.owners).map_err(no_room)?;
+        let mut late = Vec::new();
         while let Some((start, duration, row)) = merge.take().map_err(no_room)? {
             let is_stray = self.strays.as_ref().is_some_and(|it| it.is_stray(&row, start, start + duration));
             if is_stray || self.bounds.is_misplaced(start, start + duration) {
                 self.impossible += 1;
             } else if self.overruns.ends_in_time(&row, start, start + duration) {
                 self.kept.add(start, start + duration);
-                self.put(complete(self.origin + start, duration, row))?;
+                self.put(self.timed(row, start, duration))?;
             } else {
                 late.push((start, duration, row));
             }
@@ -277,10 +275,15 @@ impl Copier<'_, '_> {
                 self.impossible += 1;
             } else {
                 self.kept.add(start, start + duration);
-                self.put(complete(self.origin + start, duration, row))?;
+                self.put(self.timed(row, start, duration))?;
             }
         }
         Ok(())
+    }
+
+    fn timed<R: Row>(&self, mut row: R, start: i64, duration: i64) -> R {
+        row.set_times(self.origin + start, duration);
+        row
     }
 
     fn put<R: Row>(&mut self, mut row: R) -> Result<()> {

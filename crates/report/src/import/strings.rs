@@ -7,8 +7,8 @@ use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::FileExt;
 
 use foldhash::HashMap;
+use warplight_core::tables::Text;
 
-use crate::Text;
 use crate::batch::Name;
 
 /// Names start at multiples of this, so that 32 bits reach 32 GiB.
@@ -89,10 +89,10 @@ impl<'a> Reader<'a> {
 
 #[cfg(test)]
 mod tests {
+    use warplight_core::tables::{Batch, Overhead};
+
     use super::*;
-    use crate::Batch;
     use crate::batch::{AnyBatch, Batcher};
-    use crate::tables::Overhead;
 
     #[test]
     fn names_come_back_after_the_caches_have_overflowed() {

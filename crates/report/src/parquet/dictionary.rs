@@ -13,8 +13,7 @@ use parquet::errors::{ParquetError, Result};
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
 use parquet::schema::types::ColumnDescPtr;
-
-use crate::column::Cells;
+use warplight_core::tables::Cells;
 
 pub struct Encoder {
     compressor: zstd::bulk::Compressor<'static>,

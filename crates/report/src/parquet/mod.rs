@@ -7,13 +7,12 @@ mod dictionary;
 mod read;
 mod write;
 
-pub(crate) use read::{count_rows, read_part};
-pub(crate) use write::{TableWriters, write_empty};
-
 use std::fs::File;
 use std::io::{self, BufReader};
 
-use crate::Column;
+pub(crate) use read::{Wanted, count_rows, read_part};
+use warplight_core::tables::Column;
+pub(crate) use write::{TableWriters, write_empty};
 
 /// The zstd level. Higher ones gain a few percent and halve the speed.
 const LEVEL: i32 = 1;

@@ -8,16 +8,30 @@ use parquet::column::reader::ColumnReader;
 use parquet::errors::ParquetError;
 use parquet::file::reader::{FileReader, RowGroupReader, SerializedFileReader};
 use parquet::file::statistics::Statistics;
+use warplight_core::tables::{Batch, Cells, Column, ColumnSet, Row, Storage, Texts};
 
 use super::{dictionary, is_delta_encoded};
 use crate::batch::BATCH_ROWS;
-use crate::column::{Cells, Storage};
-use crate::{Batch, Column, Error, Result, Row, Scan, Texts};
+use crate::{Error, Result};
+
+/// What a scan needs. Both parts only save work: it may be given more than it asks for.
+#[derive(Clone, Copy)]
+pub struct Wanted<'a> {
+    pub columns: ColumnSet,
+    /// Given the first and last start in a group of rows, whether to read it.
+    pub starts: &'a dyn Fn(i64, i64) -> bool,
+}
+
+impl Wanted<'_> {
+    pub fn at_any_time(columns: ColumnSet) -> Self {
+        Self { columns, starts: &|_, _| true }
+    }
+}
 
 pub fn read_part<R: Row>(
     path: &Path,
     checksum: Option<u32>,
-    scan: &Scan<'_>,
+    wanted: Wanted<'_>,
     visit: &mut dyn FnMut(&mut Batch<R>),
 ) -> Result<()> {
     let file = File::open(path).map_err(Error::read(path))?;
@@ -29,7 +43,7 @@ pub fn read_part<R: Row>(
             "its checksum is not the one that was written; copy the report again",
         ));
     }
-    read_groups(file, scan, visit).map_err(|error| Error::damaged(path, error))
+    read_groups(file, wanted, visit).map_err(|error| Error::damaged(path, error))
 }
 
 pub fn count_rows(path: &Path) -> Result<u64> {
@@ -40,15 +54,15 @@ pub fn count_rows(path: &Path) -> Result<u64> {
 
 fn read_groups<R: Row>(
     file: File,
-    scan: &Scan<'_>,
+    wanted: Wanted<'_>,
     visit: &mut dyn FnMut(&mut Batch<R>),
 ) -> parquet::errors::Result<()> {
     let reader = SerializedFileReader::new(file)?;
     let stored = reader.metadata().file_metadata().schema_descr().columns();
     let place = |name: &str| stored.iter().position(|column| column.name() == name);
-    let wanted = R::COLUMNS.iter().enumerate().filter(|(_, column)| scan.wants(column.name));
-    let wanted: Vec<_> =
-        wanted.filter_map(|(field, column)| Some((field, column, place(column.name)?))).collect();
+    let chosen = R::TABLE.columns.iter().enumerate().filter(|(field, _)| wanted.columns.contains(*field));
+    let chosen: Vec<_> =
+        chosen.filter_map(|(field, column)| Some((field, column, place(column.name)?))).collect();
     let (mut batch, mut cells) = (Batch::<R>::default(), Cells::default());
     for index in 0..reader.num_row_groups() {
         let group = reader.get_row_group(index)?;
@@ -58,13 +72,13 @@ fn read_groups<R: Row>(
         if let Some(Statistics::Int64(starts)) =
             place("start_ns").and_then(|place| group.metadata().column(place).statistics())
             && let (Some(&first), Some(&last)) = (starts.min_opt(), starts.max_opt())
-            && !scan.wants_starts(first, last)
+            && !(wanted.starts)(first, last)
         {
             continue;
         }
         batch.texts = Texts::default();
         batch.rows.resize(rows, R::default());
-        for &(field, column, place) in &wanted {
+        for &(field, column, place) in &chosen {
             cells.clear();
             read_column(&*group, place, column, rows, &mut batch.texts, &mut cells)?;
             R::scatter(&mut batch.rows, field, &cells);
@@ -98,15 +112,15 @@ fn read_column(
     let (read, ..) = match group.get_column_reader(place)? {
         ColumnReader::Int64ColumnReader(mut reader) => {
             let mut numbers = Vec::with_capacity(rows);
-            reader
-                .read_records(rows, levels, None, &mut numbers)
-                .inspect(|_| cells.values.extend(numbers.iter().map(|n| n.cast_unsigned())))?
+            let counts = reader.read_records(rows, levels, None, &mut numbers)?;
+            cells.values.extend(numbers.iter().map(|number| number.cast_unsigned()));
+            counts
         }
         ColumnReader::BoolColumnReader(mut reader) => {
             let mut flags = Vec::with_capacity(rows);
-            reader
-                .read_records(rows, levels, None, &mut flags)
-                .inspect(|_| cells.values.extend(flags.iter().map(|&flag| u64::from(flag))))?
+            let counts = reader.read_records(rows, levels, None, &mut flags)?;
+            cells.values.extend(flags.iter().map(|&flag| u64::from(flag)));
+            counts
         }
         _ => (0, 0, 0),
     };

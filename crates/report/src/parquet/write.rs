@@ -11,18 +11,17 @@ use parquet::errors::ParquetError;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::writer::{SerializedColumnWriter, SerializedFileWriter};
 use parquet::schema::types::Type;
+use warplight_core::tables::{Cells, Column, Storage, TABLES, Table, Text};
 
 use super::dictionary::Encoder;
 use super::{LEVEL, is_delta_encoded};
 use crate::batch::{AnyBatch, BATCH_ROWS};
-use crate::column::{Cells, Storage};
 use crate::folder::{self, Draft};
-use crate::tables::TABLES;
-use crate::{Column, Error, Result, Text};
+use crate::{Error, Result};
 
 /// A part's footer stays in memory until it is closed, so parts end at about eight million rows.
 const GROUPS_PER_PART: usize = 128;
-const PROCESS: Column = Column { name: "process", storage: Storage::Text, nullable: false };
+const PROCESS: Column = Column { name: "process", storage: Storage::Text, nullable: false, doc: "" };
 
 pub struct TableWriters<'a> {
     report: &'a Path,
@@ -94,7 +93,7 @@ impl<'a> TableWriters<'a> {
         writer: &mut SerializedFileWriter<File>,
         batch: &dyn AnyBatch,
     ) -> parquet::errors::Result<()> {
-        let (columns, rows) = (TABLES[batch.table()].1, batch.rows());
+        let (columns, rows) = (TABLES[batch.table()].columns, batch.rows());
         self.cells.resize_with(self.cells.len().max(columns.len() + 1), Cells::default);
         self.cells.iter_mut().for_each(Cells::clear);
         batch.gather(&mut self.cells[..columns.len()]);
@@ -148,7 +147,7 @@ pub fn write_empty(report: &Path, owner: &str, table: usize) -> Result<()> {
 
 impl Part {
     fn create(report: &Path, process: &str, table: usize, number: u32) -> Result<Self> {
-        let (name, columns) = TABLES[table];
+        let &Table { name, columns, .. } = TABLES[table];
         let (draft, file) = Draft::create(folder::part(report, name, process, number))?;
         let start =
             || SerializedFileWriter::new(file, schema(name, columns)?.into(), properties(columns)?.into());

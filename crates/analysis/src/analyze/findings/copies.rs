@@ -1,7 +1,7 @@
 //! Copies that are slower, smaller or less hidden than they could be.
 
+use warplight_core::tables::labels::Direction;
 use warplight_core::text::{bytes, counted, duration, with_commas};
-use warplight_report::labels::Direction;
 
 use super::super::names::Name;
 use super::super::sweep::Usage;
@@ -187,7 +187,7 @@ pub fn tiny(view: &View<'_>) -> Option<Draft> {
     has_many_tiny(view).then_some(())?;
     let (mut sites, mut size, mut moving, mut waiting) = (Ledger::default(), 0.0, 0.0, 0.0);
     for (op, _, gap) in view.work() {
-        let Some(bytes) = tiny_size(view.scene.shape(op).kind) else { continue };
+        let Some(bytes) = tiny_size(view.timeline.shape(op).kind) else { continue };
         let usage = &view.usage[op.shape as usize];
         let unhidden = usage.alone / usage.count.max(1) as f64;
         sites.add(view.site_of(op), unhidden + gap as f64, (op.start - gap, op.end));
@@ -208,7 +208,7 @@ pub fn tiny(view: &View<'_>) -> Option<Draft> {
     }
     let ranked = directions.ranked();
     let direction =
-        |name| view.scene.names.text(name).trim_start_matches("[CUDA memcpy ").trim_end_matches(']');
+        |name| view.timeline.names.text(name).trim_start_matches("[CUDA memcpy ").trim_end_matches(']');
     evidence[0] += &match ranked[..] {
         [(only, _)] => format!(" All are {}.", direction(only)),
         _ => {

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use foldhash::HashMap;
+use warplight_core::kernel_classes::is_tiled;
 use warplight_core::text::{counted, duration, shortened};
 
 use super::super::names::{Name, gist};
 use super::super::sweep::Usage;
-use super::super::work::{Kind, Op, Shape, is_tiled};
+use super::super::work::{Kind, Op, Shape};
 use super::{Draft, EXAMPLES, Sum, View};
 
 /// A kernel is short if its launches of one shape average no more than this.
@@ -83,12 +84,13 @@ pub fn fusible_chains(view: &View<'_>) -> Option<Draft> {
     let (mut chains, mut runs) = (Chains::default(), BTreeMap::<(u32, u32), Vec<Link<'_>>>::new());
     let is_short = |(shape, usage): (&Shape, &Usage)| {
         let is_brief = usage.count > 0 && usage.total <= SHORT_NS * usage.count as f64;
-        is_brief && matches!(shape.kind, Kind::Kernel(_)) && !is_tiled(view.scene.names.text(shape.name))
+        is_brief && matches!(shape.kind, Kind::Kernel(_)) && !is_tiled(view.timeline.names.text(shape.name))
     };
-    let short: Vec<bool> = view.scene.shapes.values.iter().zip(view.usage).map(is_short).collect();
+    let short: Vec<bool> = view.timeline.shapes.values.iter().zip(view.usage).map(is_short).collect();
     let mut step_ends = view.steps.iter().flat_map(|steps| steps.steady()).map(|step| step.end).peekable();
     for (op, gap, wait) in view.work() {
-        let (shape, lane, is_short) = (view.scene.shape(op), view.scene.lane(op), short[op.shape as usize]);
+        let (shape, lane, is_short) =
+            (view.timeline.shape(op), view.timeline.lane(op), short[op.shape as usize]);
         // Nothing can be fused across a step's end, a long pause, or a point where the CPU needed a result.
         let mut is_apart = gap.is_some_and(|gap| gap.stalled || wait == 0);
         while step_ends.next_if(|&end| end <= op.start).is_some() {
@@ -128,7 +130,7 @@ pub fn fusible_chains(view: &View<'_>) -> Option<Draft> {
 /// Such as `` `add` ×2 → `relu` → … ``.
 fn spelled(view: &View<'_>, names: &[Name]) -> String {
     let link = |same: &[Name]| {
-        let name = super::super::quoted(&shortened(gist(view.scene.names.text(same[0])), 36));
+        let name = super::super::quoted(&shortened(gist(view.timeline.names.text(same[0])), 36));
         if same.len() > 1 { format!("{name} ×{}", same.len()) } else { name }
     };
     let mut links: Vec<String> = names.chunk_by(Name::eq).take(SHOWN_LINKS + 1).map(link).collect();

@@ -1,10 +1,11 @@
 //! Kernels whose launch shape leaves much of the GPU unused.
 
+use warplight_core::kernel_classes::{is_of_a_library, is_tiled};
 use warplight_core::text::{bytes, counted, duration};
 use warplight_report::Device;
 
 use super::super::names::Name;
-use super::super::work::{Geometry, Kind, is_of_a_library, is_tiled};
+use super::super::work::{Geometry, Kind};
 use super::{Draft, Ledger, Sum, View};
 use crate::occupancy::{Limiter, theoretical};
 
@@ -23,7 +24,7 @@ fn underused(
         let long = view.shapes().filter(|(_, usage)| usage.total >= MIN_KERNEL_NS * usage.count as f64);
         long.filter_map(|(shape, usage)| {
             let Kind::Kernel(geometry) = shape.kind else { return None };
-            let (used, words) = judge(device, view.scene.names.text(shape.name), &geometry)?;
+            let (used, words) = judge(device, view.timeline.names.text(shape.name), &geometry)?;
             Some((shape.name, usage, usage.alone * (1.0 - used), words))
         })
     };

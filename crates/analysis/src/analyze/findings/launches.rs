@@ -21,7 +21,7 @@ fn runs<'a>(view: &'a View<'a>) -> impl Iterator<Item = (&'a [Gap], bool)> {
     let joins = move |a: &Gap, b: &Gap| is_plain(a) && is_plain(b) && b.start - a.end <= LAUNCH_GAP_NS;
     view.gaps().chunk_by(joins).map(|run| {
         let starved =
-            || run.iter().filter(|gap| gap.starved && !view.scene.shape(view.idle.op(gap)).in_graph);
+            || run.iter().filter(|gap| gap.starved && !view.timeline.shape(view.idle.op(gap)).in_graph);
         let (Some(first), Some(last)) = (starved().next(), starved().next_back()) else {
             return (run, false);
         };
@@ -88,7 +88,7 @@ pub fn whereabouts<'a>(
 ) {
     for gap in gaps {
         let ((from, to), op) = (view.clipped(gap), view.idle.op(gap));
-        let Some((cpu, thread)) = view.scene.launcher(op) else { continue };
+        let Some((cpu, thread)) = view.timeline.launcher(op) else { continue };
         cpu.threads[thread].split(from, to.min(op.called), |stall, from, to| {
             if stall.is_none_or(|stall| stall.hold == Hold::Slow && stall.end - stall.start < SLOW_NS) {
                 cpu.whereabouts(thread, from, to, |range, from, to| {
@@ -145,7 +145,7 @@ pub fn cpu_bound(view: &View<'_>) -> Option<Draft> {
         None => "The GPU waits while the CPU does other work".into(),
     };
     let advice = if worst
-        .is_some_and(|range| view.scene.names.text(range).contains("_SingleProcessDataLoaderIter"))
+        .is_some_and(|range| view.timeline.names.text(range).contains("_SingleProcessDataLoaderIter"))
     {
         "The loader runs in the main process. Give it workers (`DataLoader(num_workers=4, pin_memory=True)`), so that \
          the next batch is made while the GPU works on this one."

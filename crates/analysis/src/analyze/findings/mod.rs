@@ -20,9 +20,9 @@ use super::cpu::Cpu;
 use super::idle::{Gap, Idle};
 use super::model::{Breakdown, Finding};
 use super::names::{Name, quoted_kernel};
-use super::scene::Scene;
 use super::steps::Steps;
 use super::sweep::Usage;
+use super::timeline::LoadedTimeline;
 use super::work::{Op, Shape};
 
 /// A finding that could win less than this share of the time is not worth a reader's.
@@ -72,7 +72,7 @@ pub const OF_KERNELS: [&str; 2] = ["small-grid", "low-occupancy"];
 
 /// One GPU, as the detectors see it.
 pub struct View<'a> {
-    pub scene: &'a Scene,
+    pub timeline: &'a LoadedTimeline,
     /// All its work, in order of start.
     pub ops: &'a [Op],
     pub idle: &'a Idle<'a>,
@@ -182,15 +182,15 @@ impl<'a> View<'a> {
     }
 
     fn shapes(&self) -> impl Iterator<Item = (&'a Shape, &'a Usage)> {
-        self.scene.shapes.values.iter().zip(self.usage).filter(|(_, usage)| usage.count > 0)
+        self.timeline.shapes.values.iter().zip(self.usage).filter(|(_, usage)| usage.count > 0)
     }
 
     fn name(&self, name: Name) -> String {
-        self.scene.names.quoted(name)
+        self.timeline.names.quoted(name)
     }
 
     fn kernel(&self, name: Name) -> String {
-        quoted_kernel(self.scene.names.text(name))
+        quoted_kernel(self.timeline.names.text(name))
     }
 
     /// Such as ``in `forward` ``, or that it is in no range.
@@ -208,7 +208,7 @@ impl<'a> View<'a> {
 
     fn site_of(&self, op: &Op) -> Site {
         let site = |(cpu, thread): (&Cpu, usize)| cpu.site(thread, op.called);
-        self.scene.launcher(op).map(site).unwrap_or_default()
+        self.timeline.launcher(op).map(site).unwrap_or_default()
     }
 
     /// Such as `` (12 a step)``, or nothing.

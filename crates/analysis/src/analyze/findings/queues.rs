@@ -11,7 +11,7 @@ pub fn stream_waits(view: &View<'_>) -> Option<Draft> {
         view.gaps().iter().filter(|gap| gap.delay == Some(Cause::StreamWait) && !view.is_compute_bound())
     {
         let ((from, to), op) = (view.clipped(gap), view.idle.op(gap));
-        kernels.add(view.scene.shape(op).name, (to - from.max(op.called)).max(0) as f64, (from, op.end));
+        kernels.add(view.timeline.shape(op).name, (to - from.max(op.called)).max(0) as f64, (from, op.end));
     }
     let line = |&(name, sum): &(_, Sum)| {
         format!(

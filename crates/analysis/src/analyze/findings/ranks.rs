@@ -63,15 +63,15 @@ pub fn exposed_communication(view: &View<'_>) -> Option<Draft> {
 /// Whether most communication is on the stream that computes most.
 fn shares_the_compute_stream(view: &View<'_>) -> bool {
     let (mut compute, mut communication) = (Ledger::default(), Ledger::default());
-    let mut by_lane = vec![[0.0; 2]; view.scene.lanes.values.len()];
+    let mut by_lane = vec![[0.0; 2]; view.timeline.lanes.values.len()];
     for (op, ..) in view.work() {
-        match view.scene.shape(op).kind {
+        match view.timeline.shape(op).kind {
             Kind::Kernel(_) => by_lane[op.lane as usize][0] += op.duration() as f64,
             Kind::Communication => by_lane[op.lane as usize][1] += op.duration() as f64,
             _ => {}
         }
     }
-    for (lane, [computing, communicating]) in view.scene.lanes.values.iter().zip(by_lane) {
+    for (lane, [computing, communicating]) in view.timeline.lanes.values.iter().zip(by_lane) {
         compute.add((lane.process, lane.stream), computing, view.window);
         communication.add((lane.process, lane.stream), communicating, view.window);
     }

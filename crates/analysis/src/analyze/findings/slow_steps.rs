@@ -68,7 +68,7 @@ fn what_grew(view: &View<'_>, worst: &Step, extra: f64) -> Option<String> {
     for (step, weight) in usual().map(|step| (step, weight)).chain([(worst, 1.0)]) {
         let [first, last] = [step.start, step.end].map(|time| view.ops.partition_point(|op| op.start < time));
         for op in &view.ops[first..last] {
-            kernels.add(view.scene.shape(op).name, weight * op.duration() as f64, (op.start, op.end));
+            kernels.add(view.timeline.shape(op).name, weight * op.duration() as f64, (op.start, op.end));
         }
     }
     let ((name, most), all) = (*kernels.ranked().first()?, kernels.total());

@@ -18,15 +18,15 @@ const AFTER_COPY_NS: i64 = 200_000;
 
 /// Visits the stalls in the window of each thread that launches work on this GPU.
 fn each_thread(view: &View<'_>, mut visit: impl FnMut(&Cpu, usize, &[Stall])) {
-    let mut used = vec![false; view.scene.lanes.values.len()];
+    let mut used = vec![false; view.timeline.lanes.values.len()];
     view.ops.iter().for_each(|op| used[op.lane as usize] = true);
-    let lanes = view.scene.lanes.values.iter().zip(used).filter(|(_, used)| *used);
+    let lanes = view.timeline.lanes.values.iter().zip(used).filter(|(_, used)| *used);
     let mut threads: Vec<_> =
         lanes.filter_map(|(lane, _)| Some((lane.process as usize, lane.thread? as usize))).collect();
     threads.sort_unstable();
     threads.dedup();
     for (process, thread) in threads {
-        let (cpu, (from, to)) = (&view.scene.cpus[process], view.window);
+        let (cpu, (from, to)) = (&view.timeline.cpus[process], view.window);
         let stalls = &cpu.threads[thread].stalls;
         let stalls = &stalls[stalls.partition_point(|stall| stall.end <= from)..];
         visit(cpu, thread, &stalls[..stalls.partition_point(|stall| stall.start < to)]);
@@ -132,7 +132,7 @@ fn in_loop(view: &View<'_>, hold: Hold) -> Option<(Sum, Vec<String>)> {
 /// The copy that a call which began at this time made, or that was launched just before it.
 fn awaited_copy(view: &View<'_>, called: i64) -> Option<String> {
     let near = view.ops.iter().filter(|op| (called - AFTER_COPY_NS..=called).contains(&op.called));
-    let Kind::Copy(copy) = view.scene.shape(near.max_by_key(|op| op.called)?).kind else { return None };
+    let Kind::Copy(copy) = view.timeline.shape(near.max_by_key(|op| op.called)?).kind else { return None };
     Some(format!(" The longest waits for a {} copy of {}.", copy.direction.label(), bytes(copy.bytes as f64)))
 }
 

@@ -1,11 +1,9 @@
 //! `warplight doctor`: can this machine trace, and read counters? `examine` gathers the facts through
 //! child processes, the host crate judges them, and `show` lays them out.
 
-mod child;
-mod examine;
 mod probe;
-mod records;
 mod show;
+mod waiting;
 
 use std::ffi::OsString;
 use std::io::Read;
@@ -16,10 +14,12 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, bail, ensure};
 use warplight_core::shell;
+use warplight_host::examine;
+pub use warplight_host::examine::PROBE;
 use warplight_host::machine::{FORMAT_VERSION, Machine};
 use warplight_output::file::{OutputFile, Replace};
 
-pub use self::probe::{PROBE, Probe};
+pub use self::probe::Probe;
 use crate::{causes, console};
 
 /// Saved facts take a few kilobytes.
@@ -69,7 +69,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         Some(file) => load(file).with_context(|| format!("cannot judge {}", file.display()))?,
         None => {
             let named = args.cupti.as_deref().filter(|given| !given.is_empty()).map(Path::new);
-            examine::machine(named, args.timeout)?
+            examine::machine(named, args.timeout, waiting::show)?
         }
     };
     let preface = if args.json { String::new() } else { show::facts(&machine) };

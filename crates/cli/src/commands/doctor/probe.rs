@@ -1,26 +1,21 @@
 //! The child's side: every call into the driver, NVML or CUPTI that `doctor` needs. A probe reports
 //! all that it knows before each risky step, so a crash or a hang loses only that step.
 
+use std::env;
 use std::ffi::CStr;
-use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Instant;
-use std::{env, thread};
 
 use anyhow::Result;
-use rustix::process::{Resource, Rlimit, Signal};
 use warplight_cupti::driver::Driver;
 use warplight_cupti::{Capability, Cupti, nvml};
 use warplight_host::machine::{Cuda, CuptiCopy, Gpu, GpuModes, GpuTest, Module, Nvml, Test};
+use warplight_host::probe::answer;
 
 use crate::demo::nvtx::Nvtx;
 use crate::demo::{self};
 
-/// The hidden subcommand that is a probe.
-pub const PROBE: &str = "doctor-probe";
-/// It tells a report from whatever the libraries print.
-pub const MARK: &str = "warplight-probe: ";
 /// The NVTX range around one GPU's launches and the wait for them.
 const TEST_RANGE: &CStr = c"test kernels";
 const TEST_CELLS: usize = 256;
@@ -45,13 +40,9 @@ pub enum Probe {
 
 impl Probe {
     pub fn run(&self) -> Result<ExitCode> {
-        let _ = rustix::process::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
-        thread::spawn(|| {
-            let _ = io::copy(&mut io::stdin(), &mut io::sink());
-            rustix::process::kill_process(rustix::process::getpid(), Signal::KILL)
-        });
+        warplight_host::probe::begin();
         match self {
-            Self::Module => report(&Module::gather()),
+            Self::Module => answer(&Module::gather()),
             Self::Nvml => probe(modes, |found| &mut found.error),
             Self::Cuda => probe(cuda, |found| &mut found.error),
             Self::Cupti { path, capabilities } => {
@@ -65,17 +56,13 @@ impl Probe {
 
 type Outcome = Result<(), String>;
 
-fn report(found: &impl serde::Serialize) {
-    let _ = writeln!(io::stdout(), "{MARK}{}", serde_json::to_string(found).unwrap_or_default());
-}
-
 fn probe<T: Default + serde::Serialize>(
     work: impl FnOnce(&mut T) -> Outcome,
     error: fn(&mut T) -> &mut Option<String>,
 ) {
     let mut found = T::default();
     *error(&mut found) = work(&mut found).err();
-    report(&found);
+    answer(&found);
 }
 
 fn timed_init(driver: Driver, seconds: &mut Option<f64>) -> Outcome {
@@ -88,7 +75,7 @@ fn timed_init(driver: Driver, seconds: &mut Option<f64>) -> Outcome {
 fn modes(found: &mut Nvml) -> Outcome {
     let nvml = nvml::Nvml::start()?;
     found.driver_version = nvml.driver_version();
-    report(found);
+    answer(found);
     let saved = |nvml::Modes { persistence, mig, vgpu }| GpuModes { persistence, mig, vgpu };
     found.gpus = nvml.gpus().into_iter().map(saved).collect();
     Ok(())
@@ -96,13 +83,13 @@ fn modes(found: &mut Nvml) -> Outcome {
 
 fn cuda(found: &mut Cuda) -> Outcome {
     found.visible_devices = env::var("CUDA_VISIBLE_DEVICES").ok();
-    report(found);
+    answer(found);
     let driver = Driver::open()?;
     found.library = Some(driver.path().unwrap_or_default().display().to_string());
     found.version = driver.version().ok();
-    report(found);
+    answer(found);
     timed_init(driver, &mut found.init_seconds)?;
-    report(found);
+    answer(found);
     let saved =
         |gpu: warplight_cupti::Gpu| Gpu { name: gpu.name, capability: [gpu.capability.0, gpu.capability.1] };
     found.gpus = driver.gpus()?.into_iter().map(saved).collect();
@@ -112,7 +99,7 @@ fn cuda(found: &mut Cuda) -> Outcome {
 fn cupti(found: &mut CuptiCopy, cupti: Cupti, capabilities: &[u32]) -> Outcome {
     (found.path, found.version) = (cupti.path.display().to_string(), Some(cupti.version.0));
     found.range_profiler = Some(cupti.has_range_profiler());
-    report(found);
+    answer(found);
     for &[major, minor] in capabilities.as_chunks().0 {
         match cupti.knows(Capability(major, minor)) {
             Some(true) => found.knows.push([major, minor]),
@@ -127,7 +114,7 @@ fn cupti(found: &mut CuptiCopy, cupti: Cupti, capabilities: &[u32]) -> Outcome {
 fn kernels(found: &mut Test, only: Option<i32>) -> Outcome {
     let (driver, nvtx) = (Driver::open()?, Nvtx::attach());
     timed_init(driver, &mut found.init_seconds)?;
-    report(found);
+    answer(found);
     let ordinals = match only {
         Some(ordinal) => ordinal..ordinal + 1,
         None => 0..driver.count()?,
@@ -140,7 +127,7 @@ fn kernels(found: &mut Test, only: Option<i32>) -> Outcome {
         let launched = if outcome.is_ok() { TEST_KERNELS } else { 0 };
         found.launched += launched;
         found.gpus.push(GpuTest { launched, error: outcome.err(), ..GpuTest::default() });
-        report(found);
+        answer(found);
     }
     match found.gpus.first().and_then(|gpu| gpu.error.clone()) {
         Some(error) if found.launched == 0 => Err(error),

@@ -2,6 +2,7 @@
 
 use warplight_core::text::for_terminal;
 use warplight_host::machine::{CuptiCopy, Folder, Machine, Platform, Runtime, Verdict};
+use warplight_output::grid::{Align, Grid};
 
 const UNKNOWN: &str = "unknown";
 
@@ -9,12 +10,16 @@ pub fn facts(machine: &Machine) -> String {
     let verdict = |Verdict { answer, why }| format!("{}: {why}", either(answer, "yes", "no"));
     let answers =
         [("Tracing", vec![verdict(machine.tracing())]), ("Counters", vec![verdict(machine.counters())])];
-    let lines = |rows: &[(&str, Vec<String>)]| -> String {
-        let line = |(label, values): &(&str, Vec<String>)| {
-            let values: Vec<_> = values.iter().map(|value| for_terminal(value)).collect();
-            format!("{label:<21}{}\n", values.join(&format!("\n{:21}", "")))
-        };
-        rows.iter().map(line).collect()
+    let grid = Grid::new(0, [(Align::Left, 19), (Align::Left, 0)]);
+    let lines = |rows: &[(&str, Vec<String>)]| {
+        let mut lines = String::new();
+        for (label, values) in rows {
+            for (place, value) in values.iter().enumerate() {
+                let label = if place == 0 { label } else { "" };
+                lines += &(grid.line(&[label, &for_terminal(value)]) + "\n");
+            }
+        }
+        lines
     };
     format!("{}\n{}{}\n", lines(&answers), lines(&of_driver(machine)), lines(&of_system(machine)))
 }

@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use clap::ValueEnum;
 use clap::builder::BoolishValueParser;
-use warplight_analysis::kernels::Page;
 use warplight_core::patterns::{NameBase, Pattern, RangeFilter};
 use warplight_core::units::parse_duration;
 use warplight_counters::Request;
 use warplight_counters::sets::{self, SECTIONS, Section, Set};
 use warplight_launch::pattern;
+use warplight_output::kernels::Page;
 
 use crate::foreign::{Counters, Ignored};
 

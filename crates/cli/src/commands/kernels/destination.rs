@@ -10,26 +10,6 @@ use warplight_output::file::{OutputFile, Replace};
 use super::Args;
 use crate::console;
 
-/// How each page and list begins, as text, CSV and JSON.
-const BEGINNINGS: [&str; 14] = [
-    "ID,Process ID,Process Name,Host Name,Kernel Name,",
-    "{\"kernels\": [",
-    "Sets (sets)\n",
-    "Set,Chip,Passes,",
-    "[\n  {\"Set\": ",
-    "Sections (sections)\n",
-    "Section,Title,From Set,",
-    "[\n  {\"Section\": ",
-    "Chips (chips)\n",
-    "Chip\n",
-    "[\n  {\"Chip\": ",
-    "Metrics (metrics)\n",
-    "Metric,Set,Unit,",
-    "[\n  {\"Metric\": ",
-];
-/// A page of text begins with a kernel's name, and goes on with one of these.
-const SECOND_LINES: [&str; 3] = ["  verdict     ", "  duration    ", "  grid ("];
-
 pub struct Destination(OutputFile);
 
 impl Destination {
@@ -70,13 +50,8 @@ pub fn replace(forced: bool) -> Replace {
         return Replace::Any;
     }
     Replace::EarlierOutput {
-        recognise: is_result,
+        recognise: |text| warplight_output::kernels::is_page(text) || super::lists::is_list(text),
         what: "a result of `warplight kernels`",
         advice: "add `-f` to replace it, or give --log-file another name",
     }
-}
-
-fn is_result(text: &str) -> bool {
-    let second = text.lines().nth(1).unwrap_or_default();
-    BEGINNINGS.iter().any(|it| text.starts_with(it)) || SECOND_LINES.iter().any(|it| second.starts_with(it))
 }

@@ -1,25 +1,22 @@
 //! Asking CUPTI about chips and metrics. A child process asks, since some releases crash without a driver.
 
 use std::ffi::OsStr;
-use std::io::{self, Write};
 use std::path::PathBuf;
-use std::process::{Command, ExitCode, Stdio};
+use std::process::ExitCode;
 
 use anyhow::{Context, Result, anyhow, bail};
 use serde::{Deserialize, Serialize};
-use warplight_core::config::variable::{CUDA_HOOK, NVTX_HOOK};
 use warplight_counters::Request;
 use warplight_counters::sets::Set;
 use warplight_cupti::Cupti;
 use warplight_cupti::driver::Driver;
 use warplight_cupti::profiler::{Chip, Failure, Metric};
 use warplight_cupti::search::{self, Candidate};
+use warplight_host::probe;
 use warplight_launch::plan::cupti_path;
 
 /// The hidden subcommand that asks.
 pub const PROBE: &str = "kernels-probe";
-/// It tells the answer from whatever the libraries print.
-const MARK: &str = "warplight-answer: ";
 /// One chip of each family, commonest first. A metric that none of them has is taken for a slip.
 const FAMILIES: [&str; 8] = ["GH100", "GB202", "GA100", "AD102", "GB100", "GA102", "TU104", "GB20B"];
 
@@ -79,32 +76,27 @@ impl Question {
 
     fn ask_copy(&self, copy: &Candidate) -> Result<Answer> {
         let mut command =
-            Command::new(std::env::current_exe().context("cannot find warplight's own executable")?);
-        command.arg(PROBE).arg("--cupti").arg(&copy.path).env_remove(CUDA_HOOK).env_remove(NVTX_HOOK);
+            probe::command(&[PROBE, "--cupti"]).context("cannot find warplight's own executable")?;
+        command.arg(&copy.path);
         command.args(self.chip.iter().map(|chip| format!("--chip={chip}")));
         command.args(self.request.iter().map(|request| format!("--request={request}")));
         command.args(self.names.iter().map(|name| format!("--names={name}")));
         command.args(self.passes.then_some("--passes")).args(self.all.then_some("--all"));
-        let output = command.stdin(Stdio::null()).output().context("cannot start a process")?;
-        let printed = String::from_utf8_lossy(&output.stdout);
-        let said =
-            printed.rsplit_once(MARK).and_then(|(_, rest)| serde_json::from_str(rest.lines().next()?).ok());
-        let said: Result<Answer, String> = said.unwrap_or_else(|| {
-            Err(format!(
-                "{} crashed ({}); without a driver, use CUPTI 12.6 to 13.1",
-                copy.path.display(),
-                output.status
-            ))
-        });
-        said.map_err(|error| anyhow!(error))
+        let outcome = probe::ask_without_timeout::<Result<Answer, String>>(command)
+            .context("cannot start a process")?;
+        match outcome.answer {
+            Some(answer) => answer.map_err(|error| anyhow!(error)),
+            None => {
+                let fault = outcome.fault.map(|fault| format!(" (its probe {fault})")).unwrap_or_default();
+                bail!("{} crashed{fault}; without a driver, use CUPTI 12.6 to 13.1", copy.path.display())
+            }
+        }
     }
 
     /// The child's side.
     pub fn run(&self) -> Result<ExitCode> {
-        use rustix::process::{Resource, Rlimit, setrlimit};
-        let _ = setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
-        let answer = self.answer().map_err(|error| format!("{error:#}"));
-        writeln!(io::stdout(), "{MARK}{}", serde_json::to_string(&answer)?)?;
+        probe::begin();
+        probe::answer(&self.answer().map_err(|error| format!("{error:#}")));
         Ok(ExitCode::SUCCESS)
     }
 
@@ -146,9 +138,13 @@ impl Question {
             }
         }
 
-        let Some(name) = chip.filter(|_| about_one) else { return Ok(answer) };
+        let name = match chip {
+            Some(name) if about_one => name,
+            _ => return Ok(answer),
+        };
         let chip = open(&name)?;
-        for set in Set::ALL.into_iter().filter(|_| self.passes) {
+        let sets = if self.passes { &Set::ALL[..] } else { &[] };
+        for set in sets {
             let request = Request { sections: set.sections().collect(), ..Request::default() };
             let plan = chip.plan(&request.wanted()).map_err(failed)?;
             let is_shown = |metric: &&Metric| warplight_counters::sets::label_of(&metric.name).is_some();

@@ -1,8 +1,9 @@
 //! `--list-metrics` and its kin, and refusing a metric's wrong name before the run.
 
 use anyhow::{Result, bail};
-use warplight_analysis::{Cell, Format, Table, write_tables};
+use warplight_analysis::{Cell, Table};
 use warplight_counters::sets::{self, COMPUTED, DERIVED, SECTIONS, Set};
+use warplight_output::tables::{Format, write_tables};
 
 use super::destination::Destination;
 use super::host::{Answer, Question};
@@ -25,10 +26,10 @@ pub fn print(args: &Args) -> Result<()> {
         let row = |it: &sets::Section| {
             vec![it.id, it.title, it.set.name(), it.aliases].into_iter().map(Cell::text).collect()
         };
-        vec![table("sections", "Sections", "Section,Title,From Set,Other Names", SECTIONS.iter().map(row))]
+        vec![table(SECTION_LIST, SECTIONS.iter().map(row))]
     } else if args.list_chips {
         let chips = question.ask(cupti)?.chips;
-        vec![table("chips", "Chips", "Chip", chips.iter().map(|chip| vec![Cell::text(chip)]))]
+        vec![table(CHIP_LIST, chips.iter().map(|chip| vec![Cell::text(chip)]))]
     } else if args.list_sets {
         question.passes = true;
         let answer = question.ask(cupti).or_else(|error| {
@@ -42,7 +43,9 @@ pub fn print(args: &Args) -> Result<()> {
     } else {
         check_names(&request.metrics, args)?;
         question.all = request.sections.is_empty() && request.metrics.is_empty();
-        request.sections.extend(Set::Full.sections().filter(|_| question.all));
+        if question.all {
+            request.sections.extend(Set::Full.sections());
+        }
         (question.passes, question.request) = (matches!(format, Format::Table(_)), Some(request.encode()));
         let answer = question.ask(cupti)?;
         let metrics = metrics_table(&answer, &request);
@@ -51,12 +54,25 @@ pub fn print(args: &Args) -> Result<()> {
     destination.print(|out| write_tables(&tables, format, out))
 }
 
-fn table(
-    name: &'static str,
-    title: &'static str,
-    headings: &str,
-    rows: impl Iterator<Item = Vec<Cell>>,
-) -> Table {
+/// A list's name, title and headings.
+struct List(&'static str, &'static str, &'static str);
+
+const SECTION_LIST: List = List("sections", "Sections", "Section,Title,From Set,Other Names");
+const CHIP_LIST: List = List("chips", "Chips", "Chip");
+const SET_LIST: List = List("sets", "Sets", "Set,Chip,Passes,Absent Metrics,Sections");
+const METRIC_LIST: List = List("metrics", "Metrics", "Metric,Set,Unit,Description");
+
+/// Whether a file that begins with this text is one of the lists, as text, CSV or JSON.
+pub fn is_list(text: &str) -> bool {
+    [SECTION_LIST, CHIP_LIST, SET_LIST, METRIC_LIST].iter().any(|List(name, title, headings)| {
+        let first = headings.split(',').next().unwrap_or_default();
+        let beginnings =
+            [format!("{title} ({name})\n"), format!("{headings}\n"), format!("[\n  {{\"{first}\": ")];
+        beginnings.iter().any(|beginning| text.starts_with(beginning))
+    })
+}
+
+fn table(List(name, title, headings): List, rows: impl Iterator<Item = Vec<Cell>>) -> Table {
     let mut table = Table::new(headings, "", rows.collect(), Vec::clone);
     (table.name, table.title) = (name, title);
     table
@@ -69,7 +85,7 @@ fn sets_table(answer: &Answer) -> Table {
         let [passes, absent] = counts.map_or([Cell::Empty, Cell::Empty], |counts| counts.map(Cell::Integer));
         vec![Cell::text(set.name()), Cell::text(&answer.chip), passes, absent, Cell::Text(sections)]
     };
-    table("sets", "Sets", "Set,Chip,Passes,Absent Metrics,Sections", Set::ALL.into_iter().map(row))
+    table(SET_LIST, Set::ALL.into_iter().map(row))
 }
 
 fn metrics_table(answer: &Answer, request: &warplight_counters::Request) -> Table {
@@ -91,7 +107,7 @@ fn metrics_table(answer: &Answer, request: &warplight_counters::Request) -> Tabl
         };
         [it.name, set.name(), it.unit, how].map(Cell::text).into()
     });
-    table("metrics", "Metrics", "Metric,Set,Unit,Description", computed.chain(hardware))
+    table(METRIC_LIST, computed.chain(hardware))
 }
 
 pub fn check_names(names: &[String], args: &Args) -> Result<()> {

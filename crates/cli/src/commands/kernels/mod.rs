@@ -10,14 +10,16 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
-use warplight_analysis::kernels::{self, Launch, Launches, Page, Style};
+use warplight_analysis::kernels::{Launch, Launches};
 use warplight_core::CauseId;
 use warplight_core::config::Sources;
+use warplight_core::tables::Selection;
 use warplight_counters::sets::{self, Set};
 use warplight_counters::{Request, outcome};
 use warplight_launch::Plan;
 use warplight_launch::plan::{Overwrite, cupti_path};
-use warplight_report::tables::Selection;
+use warplight_output::kernels;
+use warplight_output::kernels::{Page, Style};
 use warplight_report::{KnownExits, Report, Run};
 
 pub use self::args::Args;
@@ -30,7 +32,7 @@ use crate::{console, input};
 const WIDE: usize = 160;
 
 /// What to show of a report, and where.
-pub struct Showing {
+pub struct ResultPage {
     request: Request,
     page: Page,
     style: Style,
@@ -68,7 +70,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         notices: args.notices(),
         ..Plan::new(args.command.clone())
     };
-    let showing = Showing::new(args, request)?;
+    let showing = ResultPage::new(args, request)?;
     Ok(run_job(plan.prepare()?, true, |summary| {
         showing.conclude(&summary.report, &summary.run, &summary.shown)
     }))
@@ -93,14 +95,14 @@ fn read(args: &Args, name: &Path) -> Result<bool> {
             closing::name_hint(&request)
         );
     }
-    let showing = Showing::new(args, request)?;
+    let showing = ResultPage::new(args, request)?;
     showing.show(&launches)?;
     closing::notes(&launches, &showing.request);
     input::warn_reader(&report);
     Ok(showing.is_met(&launches))
 }
 
-impl Showing {
+impl ResultPage {
     fn new(args: &Args, request: Request) -> Result<Self> {
         let destination = Destination::check(args)?;
         let width = destination.width(WIDE);

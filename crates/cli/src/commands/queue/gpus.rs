@@ -1,12 +1,12 @@
 //! From what users call a GPU to its UUID. Only the driver knows the indices, and a child process asks it:
 //! the process that waits and holds the turn should have nothing of the GPU open.
 
-use std::process::{Command, Stdio};
+use std::process::ExitCode;
 use std::{env, fs};
 
 use anyhow::{Context, Result, anyhow, bail};
-use warplight_core::config::variable::CUDA_HOOK;
 use warplight_cupti::driver::Driver;
+use warplight_host::probe;
 use warplight_queue::GpuUuid;
 
 /// With none given, all that are visible.
@@ -48,28 +48,40 @@ pub fn known() -> Vec<GpuUuid> {
     if listed.is_empty() { resolve(&[]).unwrap_or_default() } else { listed }
 }
 
+/// The hidden subcommand that lists the GPUs.
+pub const PROBE: &str = "queue-probe";
+
+/// Each GPU's UUID and name, or why they cannot be listed.
+type Listing = Result<Vec<(String, String)>, String>;
+
 fn visible() -> Result<Vec<GpuUuid>> {
-    let mut command = Command::new(env::current_exe()?);
-    let output =
-        command.args(["queue", "--list-gpus"]).env_remove(CUDA_HOOK).stdin(Stdio::null()).output()?;
-    let lines = String::from_utf8_lossy(&output.stdout);
-    let uuids: Vec<GpuUuid> =
-        lines.lines().filter_map(|line| GpuUuid::parse(line.split(' ').nth(1)?)).collect();
-    if uuids.is_empty() {
-        let said = String::from_utf8_lossy(&output.stderr);
-        bail!("{}", said.trim().strip_prefix("error: ").unwrap_or("the driver lists none"));
+    let outcome = probe::ask_without_timeout::<Listing>(probe::command(&[PROBE])?)?;
+    let gpus = outcome.answer.unwrap_or(Ok(Vec::new())).map_err(|error| anyhow!(error))?;
+    if gpus.is_empty() {
+        bail!("the driver lists none");
     }
-    Ok(uuids)
+    Ok(gpus.iter().filter_map(|(uuid, _)| GpuUuid::parse(uuid)).collect())
+}
+
+/// The child's side.
+pub fn answer() -> ExitCode {
+    probe::begin();
+    probe::answer(&list());
+    ExitCode::SUCCESS
+}
+
+fn list() -> Listing {
+    let driver = Driver::open()?;
+    driver.init()?;
+    let mut gpus = Vec::new();
+    for (gpu, index) in driver.gpus()?.into_iter().zip(0..) {
+        gpus.push((GpuUuid(driver.uuid(driver.device(index)?)?).to_string(), gpu.name));
+    }
+    Ok(gpus)
 }
 
 pub fn print() -> Result<()> {
-    let list = || {
-        let driver = Driver::open()?;
-        driver.init()?;
-        let line = |(gpu, index): (warplight_cupti::Gpu, i32)| {
-            Ok(format!("{index} {} {}\n", GpuUuid(driver.uuid(driver.device(index)?)?), gpu.name))
-        };
-        driver.gpus()?.into_iter().zip(0..).map(line).collect::<Result<String, String>>()
-    };
-    crate::stdout::print(list().map_err(|error| anyhow!(error))?).map(drop)
+    let gpus = list().map_err(|error| anyhow!(error))?;
+    let lines = gpus.iter().enumerate().map(|(index, (uuid, name))| format!("{index} {uuid} {name}\n"));
+    crate::stdout::print(lines.collect::<String>()).map(drop)
 }

@@ -1,6 +1,6 @@
 //! `warplight queue`: any command in its turn on a GPU's counters, and the state of the lines.
 
-mod gpus;
+pub mod gpus;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -53,7 +53,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         return Ok(u8::from(shown.is_err()).into());
     }
     let (queue, began) = (open()?, Instant::now());
-    queue.place.limitation().inspect(|limitation| console::notice(limitation));
+    if let Some(limitation) = queue.place.limitation() {
+        console::notice(limitation);
+    }
     let mut gpus = gpus::resolve(&args.gpu)?;
     // Everybody takes them in this order, so nobody can wait for one while holding a later one.
     gpus.sort_by_key(|&gpu| Line::of(gpu));

@@ -107,6 +107,10 @@ fn slow_rule(text: &str) -> Result<SlowRule, &'static str> {
     let (range, limit) = parts
         .filter(|(range, _)| !range.is_empty() && !range.contains('\n'))
         .ok_or("expected a range and a time, in quotes for the shell: 'step>200ms'")?;
+    // A rule that was meant in milliseconds and read in seconds would never fire, and nothing would say so.
+    if limit.trim().parse::<f64>().is_ok() {
+        return Err("the time needs its unit, as in 'step>200ms'");
+    }
     Ok(SlowRule { range: range.to_owned(), limit: parse_duration(limit)? })
 }
 
@@ -118,9 +122,10 @@ mod tests {
     fn a_limit_is_a_time_a_size_or_both_and_never_a_guess() {
         let seconds = |seconds| Some(Duration::from_secs(seconds));
         assert_eq!(keep("30s"), Ok(Keep { bytes: DEFAULT_BYTES, time: seconds(30) }));
+        assert_eq!(keep("30"), keep("30s"));
         assert_eq!(keep("1.5 MiB"), Ok(Keep { bytes: 3 << 19, time: None }));
         assert_eq!(keep("200mb, 2min"), Ok(Keep { bytes: 200_000_000, time: seconds(120) }));
-        for bad in ["", "30", "200M", "0s", "-1s", "1kB", "1s,2s", "1GB,2GB", "nans", "9999999d", "30s,"] {
+        for bad in ["", "200M", "0s", "-1s", "1kB", "1s,2s", "1GB,2GB", "nans", "9999999d", "30s,"] {
             assert!(keep(bad).is_err(), "{bad}");
         }
     }

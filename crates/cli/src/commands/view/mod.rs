@@ -9,9 +9,9 @@ use std::process::{Command, ExitCode, Stdio};
 use std::{env, thread};
 
 use anyhow::{Context, Result, bail};
-use warplight_analysis::export::{count_events, first_window};
 use warplight_core::shell;
 use warplight_core::text::with_commas;
+use warplight_output::export::{count_events, first_window};
 use warplight_report::Report;
 
 use self::server::Server;
@@ -78,7 +78,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let url = format!("{}#!/?url=http://127.0.0.1:{browser_port}{}", args.ui.address, server.path);
     console::notice(format_args!("serving the timeline on 127.0.0.1:{port} until Ctrl-C, for this address:"));
     let _ = writeln!(io::stdout(), "{url}");
-    let browser = browser().filter(|_| !args.no_browser && browser_port == port);
+    let browser = if !args.no_browser && browser_port == port { browser() } else { None };
     thread::spawn(move || {
         if !browser.is_some_and(|browser| opens(&browser, &url)) {
             let host = rustix::system::uname().nodename().to_string_lossy().into_owned();

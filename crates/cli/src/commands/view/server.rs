@@ -8,7 +8,7 @@ use std::thread;
 use std::time::Duration;
 
 const MAX_REQUEST_BYTES: u64 = 64 << 10;
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 const CHUNK_BYTES: usize = 1 << 20;
 
 pub struct Server {
@@ -36,7 +36,7 @@ impl Server {
     }
 
     fn answer(&self, mut client: &TcpStream) -> io::Result<()> {
-        client.set_read_timeout(Some(PATIENCE))?;
+        client.set_read_timeout(Some(TIMEOUT))?;
         let mut lines = BufReader::new(client.take(MAX_REQUEST_BYTES)).lines();
         let request = lines.next().transpose()?.unwrap_or_default();
         // Closing with headers unread would reset the connection.

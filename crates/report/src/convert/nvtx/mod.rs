@@ -7,6 +7,7 @@ mod version1;
 use std::collections::BTreeMap;
 
 use foldhash::HashMap;
+use warplight_core::tables::labels::Style;
 use warplight_log::Record;
 use warplight_log::records::{self as log, Attributes, Place, WholeRange};
 
@@ -14,7 +15,6 @@ use self::rows::{Began, Ended};
 pub use self::table::OpenRangeTable;
 use super::{Output, stretch};
 use crate::Result;
-use crate::labels::Style;
 
 /// A range whose beginning was logged by itself, with its name.
 type Beginning = (Began, Box<[u8]>);
@@ -48,7 +48,12 @@ impl Thread {
             self.lasted_ticks = record.aux;
         } else if let Some((log::ShortRange { ticks }, name)) = record.get() {
             let ended = ticks.wrapping_add(self.lasted_ticks.into());
-            self.whole(&WholeRange { began: ticks, ended, id: 0, thread: self.id, edges: 1 }, place, name, out)?;
+            self.whole(
+                &WholeRange { began: ticks, ended, id: 0, thread: self.id, edges: 1 },
+                place,
+                name,
+                out,
+            )?;
         } else if let Some((range, name)) = record.get() {
             self.whole(&range, place, name, out)?;
         } else if let Some((attributes, _)) = record.get::<Attributes>() {
@@ -67,7 +72,8 @@ impl Thread {
         if let Some((log::Depth { depth }, _)) = record.get() {
             self.depth = Some(depth as u32);
         } else if let Some((log::RangeBegan { began, id, thread, edges }, name)) = record.get() {
-            let Some(began) = self.begin(&WholeRange { began, ended: 0, id, thread, edges }, place, out) else {
+            let Some(began) = self.begin(&WholeRange { began, ended: 0, id, thread, edges }, place, out)
+            else {
                 return Ok(());
             };
             out.last_time = out.last_time.max(began.time);
@@ -208,7 +214,13 @@ pub fn finish_open_ranges(time: i64, out: &mut Output<'_>) -> Result<()> {
         // A log that has stopped growing still takes new ranges into its table.
         let Some(began) = beginning.filter(|&began| began <= time) else { continue };
         let attributes = open.attributes.unwrap_or_default();
-        let began = Began { time: began, place: open.place, depth: open.depth, thread: open.range.thread, attributes };
+        let began = Began {
+            time: began,
+            place: open.place,
+            depth: open.depth,
+            thread: open.range.thread,
+            attributes,
+        };
         out.range(&began, &open.name, &ended, style_of(&open.range))?;
         out.kernel_thread_names.entry(open.range.thread).or_insert(open.thread_name);
     }

@@ -1,11 +1,11 @@
 //! Turning ranges and marks into rows.
 
+use warplight_core::tables::labels::Style;
+use warplight_core::tables::{Mark, Range};
 use warplight_log::records::{Attributes, HAS_COLOR, PayloadKind, Place};
 
 use crate::Result;
 use crate::convert::Output;
-use crate::labels::Style;
-use crate::tables::{Mark, Range};
 
 /// A push, start or mark, apart from its name.
 #[derive(Clone, Copy)]
@@ -47,8 +47,6 @@ macro_rules! annotated {
 }
 
 impl Output<'_> {
-
-
     pub(super) fn mark(&mut self, began: &Began, name: &[u8]) -> Result<()> {
         if self.stretch.is_some_and(|stretch| !stretch.holds(began.time)) {
             return Ok(());

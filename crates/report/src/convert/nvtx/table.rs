@@ -29,7 +29,8 @@ impl OpenRangeTable {
 
     pub fn into_ranges(self) -> Vec<OpenRange> {
         let mut ranges: Vec<OpenRange> = self.0.into_values().collect();
-        ranges.sort_unstable_by_key(|open| (open.range.thread, open.place.domain(), open.depth, open.range.id));
+        ranges
+            .sort_unstable_by_key(|open| (open.range.thread, open.place.domain(), open.depth, open.range.id));
         ranges
     }
 }

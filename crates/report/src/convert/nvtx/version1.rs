@@ -1,11 +1,11 @@
 //! Pairing the pushes and pops of a log of version 1, which has no whole ranges.
 
+use warplight_core::tables::labels::Style;
 use warplight_log::records::Place;
 
 use super::rows::{Began, Ended};
 use crate::Result;
 use crate::convert::Output;
-use crate::labels::Style;
 
 /// One thread's open ranges, by domain. A thread uses few.
 #[derive(Default)]

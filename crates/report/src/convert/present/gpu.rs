@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use foldhash::HashMap;
+use warplight_core::names;
+use warplight_core::tables::labels::{Direction, MEMSET};
 use warplight_log::Record;
 use warplight_log::records::{self as log, Body, Work};
 
 use super::{Facts, GpuNow, RECENT_NS, Timeline, WorkNow};
-use crate::labels::{Direction, MEMSET};
-use warplight_core::names;
 
 /// What is kept reaches this much further back than is shown, since deliveries come in no strict order.
 const SLACK_NS: i64 = 5_000_000_000;

@@ -7,6 +7,7 @@ use std::io;
 use std::path::Path;
 
 use foldhash::{HashMap, HashSet};
+use warplight_core::tables::labels::Style;
 use warplight_log::format::Status;
 use warplight_log::records::{Body, Delivery};
 use warplight_log::{Chunk, LogReader};
@@ -14,7 +15,6 @@ use warplight_log::{Chunk, LogReader};
 use super::facts::Facts;
 use super::timeline::Timeline;
 use super::{holds_facts, stretch};
-use crate::labels::Style;
 use crate::{Error, Result};
 
 /// The stretch that a GPU's busy share is taken over.
@@ -71,7 +71,7 @@ pub struct Observer {
     /// By stream: the chunk reached, and how many of its records have been taken.
     reached: HashMap<u32, (u32, usize)>,
     /// The streams that are known to hold no GPU work.
-nvtx_streams: HashSet<u32>,
+    nvtx_streams: HashSet<u32>,
     gpus: gpu::Recent,
     buffer: Vec<u64>,
 }
@@ -109,14 +109,25 @@ impl Observer {
         let stepped: i64 = timeline.steps.iter().sum();
         let mut threads: BTreeMap<u32, (&str, Vec<_>)> = BTreeMap::new();
         for open in &open_ranges {
-    let range = RangeNow {
-        domain: self.facts.domains.get(&open.place.domain()).map_or("", |name| name.as_str()).to_owned(),
-        name: String::from_utf8_lossy(&open.name).into_owned(),
-        style: if open.range.id == 0 { Style::PushPop } else { Style::StartEnd },
-        began_ns: stretch::beginning(&open.range, &timeline, None).unwrap_or(0).saturating_add(stepped),
-    };
-    threads.entry(open.range.thread).or_insert((&open.thread_name, Vec::new())).1.push((open.turn, range));
-}
+            let range = RangeNow {
+                domain: self
+                    .facts
+                    .domains
+                    .get(&open.place.domain())
+                    .map_or("", |name| name.as_str())
+                    .to_owned(),
+                name: String::from_utf8_lossy(&open.name).into_owned(),
+                style: if open.range.id == 0 { Style::PushPop } else { Style::StartEnd },
+                began_ns: stretch::beginning(&open.range, &timeline, None)
+                    .unwrap_or(0)
+                    .saturating_add(stepped),
+            };
+            threads
+                .entry(open.range.thread)
+                .or_insert((&open.thread_name, Vec::new()))
+                .1
+                .push((open.turn, range));
+        }
         let threads = threads.into_iter().map(|(id, (name, mut ranges))| {
             ranges.sort_by_key(|(turn, _)| *turn);
             let name = self.facts.thread_names.get(&id).map_or(name, String::as_str).to_owned();

@@ -1,14 +1,16 @@
 //! The CUDA tables of an export.
 
 use foldhash::{HashMap, HashSet};
+use warplight_core::names;
+use warplight_core::tables::labels::{Api, Direction, Launch, MEMSET, Memory, MemoryOperation, Wait};
+use warplight_core::tables::{
+    Allocation, ApiCall, Graph, Kernel, Memcpy, Memset, Overhead, Synchronization, Text,
+};
 
 use super::database::Value;
 use super::{CALLS, Import, KERNELS, MEMCPYS, MEMSETS, SYNCS, process_of, thread_of, times};
-use crate::import::sorter::Owner;
-use crate::labels::{Api, Direction, Launch, MEMSET, Memory, MemoryOperation, Wait};
-use crate::tables::{Allocation, ApiCall, Graph, Kernel, Memcpy, Memset, Overhead, Synchronization};
-use crate::{Result, Text};
-use warplight_core::names;
+use crate::Result;
+use crate::import::sorted_rows::Owner;
 
 const RUNTIME_CLASS: i64 = 0;
 const DRIVER_CLASS: i64 = 1;

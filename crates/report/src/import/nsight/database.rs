@@ -8,10 +8,11 @@ use std::path::Path;
 use foldhash::{HashMap, HashSet};
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, OpenFlags};
+use warplight_core::tables::Text;
 
 use crate::import::store::Store;
 use crate::import::{Advance, MAX_NAME_BYTES, name_too_long};
-use crate::{Error, Result, Text};
+use crate::{Error, Result};
 
 const STRINGS: &str = "StringIds";
 const MAX_CACHED_STRINGS: usize = 1 << 18;

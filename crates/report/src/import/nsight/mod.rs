@@ -10,7 +10,7 @@ use std::path::Path;
 
 use self::database::{Database, Value};
 use super::Advance;
-use super::sorter::Owner;
+use super::sorted_rows::Owner;
 use super::store::{Found, Refusal, Store, Times};
 use crate::Result;
 

@@ -1,11 +1,11 @@
 //! The NVTX table of an export: ranges, marks, and the names of domains, categories and threads.
 
 use foldhash::HashMap;
+use warplight_core::tables::labels::Style;
+use warplight_core::tables::{Mark, Range, Text};
 
 use super::{Import, NVTX, process_of, thread_of, times};
-use crate::labels::Style;
-use crate::tables::{Mark, Range};
-use crate::{Result, Text};
+use crate::Result;
 
 // Event types. Where there are two, the second is for events that came from an NVTXT file.
 const CATEGORY: [u32; 2] = [33, 64];

@@ -1,9 +1,10 @@
 //! One event of a trace, as text, and what its category means.
 
+use warplight_core::tables::labels::{Api, Direction, Memory, Wait};
+
 use crate::Result;
 use crate::import::json::{Reader, scaled};
 use crate::import::store::Times;
-use crate::labels::{Api, Direction, Memory, Wait};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {

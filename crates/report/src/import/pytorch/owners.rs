@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use foldhash::HashMap;
 
 use super::event::{Event, Field};
-use crate::import::sorter::Owner;
+use crate::import::sorted_rows::Owner;
 use crate::{Cuda, Device, Named, Process};
 
 /// Pids and tids that are words get numbers from here on, above any that Linux gives.

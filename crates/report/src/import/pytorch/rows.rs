@@ -1,16 +1,18 @@
 //! From events to rows.
 
 use foldhash::HashMap;
+use warplight_core::names;
+use warplight_core::tables::labels::{MEMSET, Style};
+use warplight_core::tables::{
+    ApiCall, Graph, Kernel, Mark, Memcpy, Memset, Overhead, Range, Synchronization, Text,
+};
 
 use super::event::{Event, Kind};
 use super::foreign::Foreign;
 use super::owners::Owners;
 use super::xla::Xla;
+use crate::Result;
 use crate::import::store::Store;
-use crate::labels::{MEMSET, Style};
-use crate::tables::{ApiCall, Graph, Kernel, Mark, Memcpy, Memset, Overhead, Range, Synchronization};
-use crate::{Result, Text};
-use warplight_core::names;
 
 pub struct Rows<'a, 'b> {
     store: &'a mut Store<'b>,

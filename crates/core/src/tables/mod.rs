@@ -1,0 +1,180 @@
+//! The tables of a report. Each is declared here and nowhere else.
+//!
+//! A declaration gives the row type, its record in a log, its Parquet columns, how filters and exports treat
+//! it, and its part of `docs/tables.md`, which is made from the comments below. It reads:
+//!
+//! ```text
+//! NUMBER => RowType in folder: Shape as "category of its events" on "Title of its track" { columns }
+//! ```
+//!
+//! Every table starts with `start_ns`, `duration_ns` and `name`. A new column goes last.
+
+mod batch;
+mod column;
+mod declare;
+pub mod encoding;
+pub mod labels;
+pub mod roofline;
+mod select;
+
+pub use self::batch::{Batch, Text, Texts};
+use self::column::Value;
+pub use self::column::{Cells, Column, Storage};
+pub use self::declare::{GpuWork, Operation, Row, Shape, Stream, Table, Track};
+use self::labels::{Api, Direction, Launch, Memory, Style};
+pub use self::select::{ColumnSet, Rows, Select};
+
+/// A kernel may overlap the next on its stream, but not by more than this.
+pub const MAX_STREAM_OVERLAP_NS: i64 = 1_000_000;
+
+declare::tables! { $
+    /// One row for each kernel that ran. `name` is demangled.
+    1 => Kernel in kernels: GpuWork as "kernel" on "Kernels" {
+        /// The name as compiled
+        mangled_name: Text,
+        /// Where it ran, and the id of the call that launched it
+        device: u32, context: u32, stream: u32, correlation: u32,
+        /// The launch's shape
+        grid_x: u32, grid_y: u32, grid_z: u32,
+        block_x: u32, block_y: u32, block_z: u32,
+        cluster_x: u32, cluster_y: u32, cluster_z: u32,
+        /// For each thread
+        registers: u32,
+        /// Asked for by each block, and configured by the driver
+        static_shared_bytes: u32, dynamic_shared_bytes: u32, shared_executed_bytes: u32,
+        /// Local memory for each thread
+        local_bytes_per_thread: u32,
+        /// How it was launched
+        launch_type: Launch,
+        /// Set for a node of a CUDA graph
+        graph: Option<u32>, graph_node: Option<u64>,
+    }
+    /// One row for each copy, with a name such as `[CUDA memcpy Host-to-Device]`.
+    2 => Memcpy in memcpys: GpuWork as "memcpy" on "Copies" {
+        /// As in `kernels`
+        device: u32, context: u32, stream: u32, correlation: u32,
+        /// Its size
+        bytes: i64,
+        /// Only imports have migrations of unified memory
+        direction: Direction,
+        /// The kind of memory at each end
+        source_kind: Memory, destination_kind: Memory,
+        /// Set for a copy between GPUs
+        source_device: Option<u32>, destination_device: Option<u32>,
+        /// Set for a node of a CUDA graph
+        graph: Option<u32>, graph_node: Option<u64>,
+        /// Set if the row stands for a batch of this many copies, which summaries count as one operation
+        batch_size: Option<u32>,
+    }
+    /// One row for each memset, named `[CUDA memset]`.
+    3 => Memset in memsets: GpuWork as "memset" on "Memsets" {
+        /// As in `kernels`
+        device: u32, context: u32, stream: u32, correlation: u32,
+        /// Its size, and what it wrote
+        bytes: i64, value: u32,
+        /// Where it wrote
+        memory_kind: Memory,
+        /// Set for a node of a CUDA graph
+        graph: Option<u32>, graph_node: Option<u64>,
+    }
+    /// Launches of whole graphs, which `--cuda-graph-trace graph` records in place of their nodes.
+    4 => Graph in graphs: GpuWork as "graph" on "Graphs" {
+        /// As in `kernels`
+        device: u32, context: u32, stream: u32, correlation: u32, graph: u32,
+    }
+    /// Calls such as `cudaLaunchKernel`. A launch that the driver makes outside any call is named
+    /// `[Internal Launch]`.
+    5 => ApiCall in api_calls: Span as "call" on "CUDA calls" {
+        /// Which of CUDA's interfaces it belongs to
+        api: Api,
+        /// The kernel's id of the thread that called
+        thread: u32,
+        /// The id that its GPU work has too
+        correlation: u32,
+        /// What it returned; 0 is success
+        result: u32,
+    }
+    /// Waits, named `Context sync`, `Stream sync`, `Event sync` or `Stream wait sync`. Asking whether an event
+    /// or a stream has finished is no wait, and warplight's own recordings have it only in `api_calls`.
+    6 => Synchronization in syncs: Span as "sync" on "Synchronisation" {
+        /// What was waited for
+        device: Option<u32>, context: u32, stream: Option<u32>, event: Option<u32>,
+        /// The id of the call that waited
+        correlation: u32,
+    }
+    /// Rows named `Allocation` or `Release`, which `--cuda-memory-usage true` records.
+    7 => Allocation in allocations: Instant as "allocation" on "Allocations" {
+        /// As in `kernels`
+        device: Option<u32>, context: Option<u32>, stream: Option<u32>, correlation: u32,
+        /// Where the memory begins, and its size
+        address: u64, bytes: i64,
+        /// What kind of memory it is
+        memory_kind: Memory,
+    }
+    /// Time that CUPTI or the driver spent on its own work, such as `Lazy function loading`.
+    8 => Overhead in overheads: Span as "overhead" on "Profiler overhead" {}
+    /// NVTX ranges, and the annotations and operators of imported traces.
+    9 => Range in ranges: Span as "range" on "Ranges" {
+        /// Empty for the default domain
+        domain: Text,
+        /// How the program began and ended it
+        style: Style,
+        /// The kernel's thread ids. The second is set if another thread ended the range.
+        thread: u32, end_thread: Option<u32>,
+        /// How many recorded push/pop ranges of its thread and domain enclose it
+        depth: u32,
+        /// 0 and empty for none
+        category: u32, category_name: Text,
+        /// ARGB
+        color: Option<u32>,
+        /// At most one is set
+        payload_int: Option<i64>, payload_uint: Option<u64>, payload_float: Option<f64>,
+        /// It was still open when its thread or the recording ended
+        unfinished: bool,
+        /// It crossed a capture window's edge, and this is the part inside
+        cut: bool,
+    }
+    /// NVTX marks.
+    10 => Mark in marks: Instant as "mark" on "Marks" {
+        /// As in `ranges`
+        domain: Text, thread: u32,
+        category: u32, category_name: Text, color: Option<u32>,
+        payload_int: Option<i64>, payload_uint: Option<u64>, payload_float: Option<f64>,
+    }
+    /// One row for each hardware metric of each launch that `warplight kernels` counted. `name` is the kernel's,
+    /// `start_ns` is when it was launched, and `duration_ns` is its `gpu__time_duration.sum`.
+    11 => Counter in counters: Measurement as "counter" on "Counters" {
+        /// As in `kernels`
+        device: u32, correlation: u32,
+        /// Counts a process's selected launches from 0. Join to `selections` on `process` and `launch`.
+        launch: u32,
+        /// As CUPTI names them
+        metric: Text, unit: Text,
+        /// Null if the chip lacks the metric or gave no number
+        value: Option<f64>,
+    }
+    /// One row for each launch that `warplight kernels` selected or had to skip. `duration_ns` is 0 unless it
+    /// was counted.
+    12 => Selection in selections: Measurement as "selection" on "Selected launches" {
+        /// As in `kernels`
+        mangled_name: Text,
+        /// Null if it was skipped
+        launch: Option<u32>,
+        /// `counted`; `traced`, with its time in `kernels`; `failed`; or why it was skipped: `graph`, `captured`,
+        /// `nccl`, `multi-device`, `green-context`, `gpu-busy`
+        outcome: Text,
+        /// As in `kernels`
+        device: u32, context: u32, stream: u32, correlation: u32,
+        /// As launched; 0 where the call does not say
+        grid_x: u32, grid_y: u32, grid_z: u32,
+        block_x: u32, block_y: u32, block_z: u32,
+        /// As the driver gives them for the function
+        registers: Option<u32>, static_shared_bytes: Option<u32>,
+        /// As launched
+        dynamic_shared_bytes: u32,
+        /// As the driver gives it for the function
+        local_bytes_per_thread: Option<u32>,
+        /// How many passes its metrics needed, and how long it waited for its turn on the counters
+        passes: u32, queued_ns: i64,
+    }
+}

@@ -1,0 +1,50 @@
+//! The findings, each with its evidence and what to try.
+
+use askama::Template;
+use warplight_analysis::analyze::model::{Analysis, Finding};
+use warplight_core::text::{duration, percent};
+
+use super::Section;
+use super::text::{Prose, inert};
+
+const MAX_GPU_LIST: usize = 300;
+
+#[derive(Template)]
+#[template(path = "findings.html")]
+struct Findings {
+    hint: &'static str,
+    findings: Vec<Card>,
+}
+
+struct Card {
+    title: Prose,
+    saving: String,
+    is_per_step: bool,
+    share: String,
+    evidence: Vec<Prose>,
+    advice: Prose,
+    moment: String,
+    gpus: Option<String>,
+    filters: String,
+}
+
+pub fn section(analysis: &Analysis) -> Section {
+    let card = |finding: &Finding| {
+        let per_step = analysis.saving_per_step(finding);
+        Card {
+            title: Prose::new(&finding.title),
+            saving: duration(per_step.unwrap_or(finding.saving)),
+            is_per_step: per_step.is_some(),
+            share: percent(finding.share),
+            evidence: finding.evidence.iter().map(|line| Prose::new(line)).collect(),
+            advice: Prose::new(finding.advice),
+            moment: duration(finding.place.0 as f64),
+            gpus: analysis.gpus_in_words(finding).map(|gpus| inert(&gpus, MAX_GPU_LIST)),
+            filters: Analysis::filters(finding),
+        }
+    };
+    Section::of(Findings {
+        hint: analysis.findings_in_words(),
+        findings: analysis.findings.iter().map(card).collect(),
+    })
+}

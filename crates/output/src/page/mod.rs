@@ -1,0 +1,156 @@
+//! An analysis as one page that needs nothing else. Its markup is in `templates`, and each module here works
+//! out what one section shows. The script only sorts, filters and switches the theme. Each part has a cap, so
+//! that the page stays under 2 MB.
+
+mod axis;
+mod breakdown;
+mod findings;
+mod roofline;
+mod steps;
+mod tables;
+mod text;
+mod timeline;
+
+use std::fmt;
+
+use askama::Template;
+use askama::filters::HtmlSafe;
+use warplight_analysis::analyze::model::{Activity, Analysis, Gpu};
+use warplight_core::text::{counted, duration, percent};
+
+use self::text::{Prose, label};
+
+/// With more GPUs, the page draws those that compute least and most, and those with a finding's figures.
+const MAX_GPUS: usize = 48;
+/// With more GPUs drawn, their rows are thin.
+const ROOMY_GPUS: usize = 8;
+const MAX_ROOFLINES: usize = 4;
+
+#[derive(Template)]
+#[template(path = "page.html")]
+struct Page {
+    title: String,
+    hardware: String,
+    headline: &'static str,
+    lead: Prose,
+    /// Each a figure, and the words under it.
+    tiles: Vec<(String, String)>,
+    first_saving: Option<String>,
+    notes: Vec<Prose>,
+    sections: Vec<Section>,
+    version: &'static str,
+}
+
+/// What a template has made, and so has escaped.
+struct Section(String);
+
+impl Section {
+    fn of(template: impl Template) -> Self {
+        Self(template.to_string())
+    }
+}
+
+impl HtmlSafe for Section {}
+
+impl fmt::Display for Section {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&self.0)
+    }
+}
+
+pub fn html(analysis: &Analysis, title: &str) -> String {
+    let drawn = Drawn::of(analysis);
+    let mut sections = Vec::new();
+    if !analysis.gpus.is_empty() {
+        sections.extend(analysis.scopes().iter().map(|&scope| breakdown::of_gpus(&drawn, scope)));
+        sections.push(timeline::section(&drawn));
+        if analysis.is_judged() {
+            sections.push(findings::section(analysis));
+        }
+    }
+    sections.extend(analysis.cpu.as_ref().map(breakdown::of_cpu));
+    sections.extend(steps::section(&drawn));
+    sections.extend(analysis.rooflines.iter().take(MAX_ROOFLINES).map(roofline::section));
+    sections.extend(tables::kernels(analysis));
+    sections.extend(tables::ranges(analysis));
+
+    let (headline, sentence) = analysis.verdict();
+    let page = Page {
+        title: label(title),
+        hardware: label(&hardware(&analysis.gpus)),
+        headline,
+        lead: Prose::new(&sentence),
+        tiles: if analysis.gpus.is_empty() { Vec::new() } else { tiles(&drawn) },
+        first_saving: analysis.findings.first().map(|finding| percent(finding.share)),
+        notes: analysis.notes.iter().map(|note| Prose::new(note)).collect(),
+        sections,
+        version: env!("CARGO_PKG_VERSION"),
+    };
+    page.to_string()
+}
+
+/// Whether a file that begins with this text is such a page.
+pub fn is_ours(text: &str) -> bool {
+    text.starts_with("<!doctype html>") && text.contains("'nonce-warplight'")
+}
+
+/// The GPUs that the page draws.
+struct Drawn<'a> {
+    analysis: &'a Analysis,
+    /// Places in the analysis, in order.
+    places: Vec<usize>,
+}
+
+impl<'a> Drawn<'a> {
+    fn of(analysis: &'a Analysis) -> Self {
+        let mut places: Vec<usize> = (0..analysis.gpus.len()).collect();
+        if places.len() > MAX_GPUS {
+            places.sort_by_key(|&gpu| analysis.gpus[gpu].whole.computing());
+            let at_each_end = (MAX_GPUS - analysis.findings.len()) / 2;
+            places.drain(at_each_end..places.len() - at_each_end);
+            places.extend(analysis.findings.iter().map(|finding| finding.gpus[0]));
+            places.sort_unstable();
+            places.dedup();
+        }
+        Self { analysis, places }
+    }
+
+    fn gpus(&self) -> impl Iterator<Item = &'a Gpu> {
+        self.places.iter().map(|&gpu| &self.analysis.gpus[gpu])
+    }
+
+    fn is_dense(&self) -> bool {
+        self.places.len() > ROOMY_GPUS
+    }
+
+    /// Over all the GPUs, drawn or not.
+    fn mean(&self, time: impl Fn(&Gpu) -> i64) -> f64 {
+        let gpus = &self.analysis.gpus;
+        gpus.iter().map(|gpu| time(gpu) as f64).sum::<f64>() / gpus.len() as f64
+    }
+}
+
+fn hardware(gpus: &[Gpu]) -> String {
+    let Some(first) = gpus.first() else { return String::new() };
+    match &first.name {
+        Some(name) if gpus.iter().all(|gpu| gpu.name == first.name) => format!("{} × {name}", gpus.len()),
+        _ => counted(gpus.len() as u64, "GPU", "GPUs"),
+    }
+}
+
+fn tiles(drawn: &Drawn<'_>) -> Vec<(String, String)> {
+    let span = drawn.mean(|gpu| gpu.whole.parts.total());
+    let busy = drawn.mean(|gpu| gpu.whole.busy()) / drawn.mean(|gpu| gpu.whole.recorded()).max(1.0);
+    let mut tiles =
+        vec![(duration(span), "from first GPU work to last".into()), (percent(busy), "of it busy".into())];
+    if let Some(steps) = drawn.analysis.steps() {
+        let count = counted(steps.steady().len() as u64, "steady step", "steady steps");
+        tiles.push((duration(steps.median.value), format!("a step, the median of {count}")));
+    }
+    let hidden = drawn.mean(|gpu| gpu.whole.parts[Activity::Overlapped]);
+    let exposed = drawn.mean(|gpu| gpu.whole.parts[Activity::Exposed]);
+    if hidden + exposed > 0.0 {
+        tiles.push((percent(hidden / (hidden + exposed)), "of communication overlapped".into()));
+    }
+    tiles
+}

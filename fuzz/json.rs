@@ -1,0 +1,10 @@
+//! Any bytes as a JSON trace: importing it and reading its rows must neither panic nor hang.
+#![no_main]
+
+#[path = "../crates/report/tests/hostile/readers.rs"]
+#[allow(dead_code, reason = "each target uses one reader")]
+mod readers;
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    readers::json(bytes);
+});
