@@ -118,7 +118,12 @@ impl<W> Clone for Slot<'_, W> {
 
 impl<W> Copy for Slot<'_, W> {}
 
-impl<W: Word> Slot<'_, W> {
+impl<'a, W: Word> Slot<'a, W> {
+    #[inline(always)]
+    pub fn name_words(self) -> &'a [W] {
+        &self.0[NAME..NAME + NAME_WORDS]
+    }
+
     #[inline]
     pub fn assign(self, owner: Owner) {
         let owner_word = u64::from(owner.thread) | u64::from(Place::new(owner.domain, owner.depth).0) << 32;
@@ -132,7 +137,7 @@ impl<W: Word> Slot<'_, W> {
 
     #[inline(always)]
     pub fn write_name(self, name: &[u8]) {
-        let room = &self.0[NAME..NAME + NAME_WORDS];
+        let room = self.name_words();
         let (whole, last) = words_of(&name[..name.len().min(NAME_BYTES)]);
         for (slot, word) in room.iter().zip(whole) {
             slot.set(u64::from_le_bytes(*word), Relaxed);
@@ -181,6 +186,12 @@ impl<W: Word> Slot<'_, W> {
         W::fence(Release);
     }
 
+    /// What [`Slot::open`] was given as `edges`. A writer may keep flags above the count.
+    #[inline(always)]
+    pub fn edges_word(self) -> u32 {
+        self.0[EDGES].get(Relaxed) as u32
+    }
+
     /// The count of window edges when the range began.
     #[inline(always)]
     pub fn edges(self) -> u32 {
@@ -216,23 +227,37 @@ impl<W: Word> Slot<'_, W> {
 
     #[inline(always)]
     pub fn name(self, room: &mut [u64; NAME_WORDS]) -> &[u8] {
-        let mut length = 0;
-        for (word, slot) in room.iter_mut().zip(&self.0[NAME..NAME + NAME_WORDS]) {
-            *word = slot.get(Relaxed);
-            // The lowest bit that this leaves is in the word's first zero byte.
-            let zeros = word.wrapping_sub(0x0101_0101_0101_0101) & !*word & 0x8080_8080_8080_8080;
-            length += zeros.trailing_zeros() as usize / 8;
+        let padded = self.padded_name(room);
+        &padded[..padded.iter().position(|&byte| byte == 0).unwrap_or(padded.len())]
+    }
+
+    /// The name with zeros to the end of its last word, as a record has it. That is quicker to log.
+    #[inline(always)]
+    pub fn padded_name(self, room: &mut [u64; NAME_WORDS]) -> &[u8] {
+        let mut words = 0;
+        for (copy, slot) in room.iter_mut().zip(self.name_words()) {
+            let word = slot.get(Relaxed);
+            let zeros = first_zero_byte(word);
+            // What follows the first zero byte is left over from elsewhere.
+            *copy = word & (zeros ^ zeros.wrapping_sub(1));
+            words += usize::from(*copy != 0);
             if zeros != 0 {
                 break;
             }
         }
-        &room.as_bytes()[..length]
+        room[..words].as_bytes()
     }
 
     /// Tells it from every other slot.
     pub fn address(self) -> usize {
         self.0.as_ptr().addr()
     }
+}
+
+/// The lowest bit that is set in the result is the top bit of the word's first zero byte. It is 0 if there is none.
+#[inline(always)]
+fn first_zero_byte(word: u64) -> u64 {
+    word.wrapping_sub(0x0101_0101_0101_0101) & !word & 0x8080_8080_8080_8080
 }
 
 #[inline]

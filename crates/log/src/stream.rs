@@ -1,12 +1,13 @@
 //! Appending records: the hot path, with no lock, allocation or system call within a chunk.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use warplight_core::tables::{Row, Texts, encoding};
 
 use crate::format::{self, CHECK_SEED, CHUNK_HEAD_WORDS, MAX_TEXT, RecordHead, Status, words_of};
-use crate::records::{Body, TableRow};
+use crate::records::{Body, Lasted, Place, ShortRange, TableRow};
 use crate::{Log, Mapping, Undisturbed};
 
 /// An ordered series of records. A log's first stream is its
@@ -55,33 +56,47 @@ impl Stream {
         let Ok(ticks) = body.as_bytes().try_into().map(u64::from_le_bytes) else {
             return self.append(aux, body, text);
         };
-        let (whole, last) = words_of(text);
-        let text_words = || whole.iter().map(|word| u64::from_le_bytes(*word)).chain(last);
-        let length = 2 + text.len().div_ceil(8);
-        let head = RecordHead::new(B::KIND, length, aux).bare();
-        let slot = (text_words().fold(head, format::mix).wrapping_mul(CHECK_SEED) >> 56) as usize;
-        let at = usize::from(self.recent[slot]);
-        if let Some(words) = self.chunk.as_ref().map(|chunk| chunk.words())
-            && let (Some([found, then, found_text @ ..]), Some(free)) =
-                (words[..self.used].get(at..at + length), words.get(self.used))
-            && at >= CHUNK_HEAD_WORDS
-            && RecordHead(found.load(Relaxed)).bare() == head
-            && let later @ ..=RecordHead::MAX_AUX = ticks.wrapping_sub(then.load(Relaxed))
-            && found_text
-                .iter()
-                .zip(whole)
-                .all(|(found, word)| found.load(Relaxed) == u64::from_le_bytes(*word))
-            && last.is_none_or(|last| found_text[whole.len()].load(Relaxed) == last)
-        {
-            free.store(RecordHead::new(RecordHead::REPEAT, at, later as u32).sealed(CHECK_SEED), Relaxed);
-            self.used += 1;
-            return format::commit(words, self.used);
+        let stamped = Stamped::new(B::KIND, aux, words_of(text));
+        if !self.repeat(&stamped, ticks, []) {
+            self.append(aux, body, text);
+            self.recent[stamped.hash] = self.used.saturating_sub(stamped.length) as u16;
         }
-        self.append(aux, body, text);
-        self.recent[slot] = self.used.saturating_sub(length) as u16;
     }
 
-    /// Appends a record, or counts it as dropped. `text` must not end in a zero byte.
+    /// Appends a [`Lasted`] and a [`ShortRange`] if this chunk has an equal range to repeat, and says whether it
+    /// did. `lasted` must fit its record, and `name` is padded to whole words.
+    #[inline(always)]
+    pub fn repeat_range(&mut self, place: Place, began: u64, lasted: u32, name: &[u8]) -> bool {
+        let stamped = Stamped::new(ShortRange::KIND, place.0, (name.as_chunks().0, None));
+        self.repeat(&stamped, began, [RecordHead::new(Lasted::KIND, 1, lasted).sealed(CHECK_SEED)])
+    }
+
+    /// Appends the words `before` and a repeat, unless the chunk has no equal record or no room.
+    #[inline(always)]
+    fn repeat<const N: usize>(&mut self, record: &Stamped<'_>, ticks: u64, before: [u64; N]) -> bool {
+        let Some(chunk) = &self.chunk else { return false };
+        let words = chunk.words();
+        let at = usize::from(self.recent[record.hash]);
+        let Some((written, [free @ .., last_free])) =
+            words.get(..=self.used + N).map(|it| it.split_at(self.used))
+        else {
+            return false;
+        };
+        let Some([head, then, text @ ..]) = written.get(at..at + record.length) else { return false };
+        let later = ticks.wrapping_sub(then.load(Relaxed));
+        if at < CHUNK_HEAD_WORDS || later > RecordHead::MAX_AUX || !record.equals(head, text) {
+            return false;
+        }
+        for (free, word) in free.iter().zip(before) {
+            free.store(word, Relaxed);
+        }
+        last_free.store(RecordHead::new(RecordHead::REPEAT, at, later as u32).sealed(CHECK_SEED), Relaxed);
+        self.used += N + 1;
+        format::commit(words, self.used);
+        true
+    }
+
+    /// Appends a record, or counts it as dropped. Zero bytes at the end of `text` are taken for padding.
     #[inline(always)]
     pub fn append<B: Body>(&mut self, aux: u32, body: &B, text: &[u8]) {
         let text = if text.len() > MAX_TEXT { self.cut(text) } else { text };
@@ -130,5 +145,37 @@ impl Stream {
             Some(_) => self.chunks += 1,
             None => self.log.add(Status::Dropped, 1),
         }
+    }
+}
+
+/// A record whose body is a time, without that time.
+struct Stamped<'a> {
+    head: u64,
+    /// In words.
+    length: usize,
+    /// Its text's whole words, and the padded rest.
+    whole: &'a [[u8; 8]],
+    last: Option<u64>,
+    /// Its place among a stream's recent records.
+    hash: usize,
+}
+
+impl<'a> Stamped<'a> {
+    #[inline(always)]
+    fn new(kind: u8, aux: u32, (whole, last): (&'a [[u8; 8]], Option<u64>)) -> Self {
+        let length = 2 + whole.len() + usize::from(last.is_some());
+        let head = RecordHead::new(kind, length, aux).bare();
+        let sum = whole.iter().map(|word| u64::from_le_bytes(*word)).chain(last).fold(head, format::mix);
+        Self { head, length, whole, last, hash: (sum.wrapping_mul(CHECK_SEED) >> 56) as usize }
+    }
+
+    #[inline(always)]
+    fn equals(&self, head: &AtomicU64, text: &[AtomicU64]) -> bool {
+        RecordHead(head.load(Relaxed)).bare() == self.head
+            && text
+                .iter()
+                .zip(self.whole)
+                .all(|(found, word)| found.load(Relaxed) == u64::from_le_bytes(*word))
+            && self.last.is_none_or(|last| text.last().is_some_and(|found| found.load(Relaxed) == last))
     }
 }

@@ -13,6 +13,7 @@ mod panics;
 mod process;
 mod recorder;
 mod ring;
+mod thread_table;
 mod threads;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};

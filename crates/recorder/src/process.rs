@@ -88,6 +88,7 @@ fn make_slot() -> Option<&'static AtomicU64> {
 
 /// For kernels that cannot wipe the page themselves.
 extern "C" fn forget_parent() {
+    crate::thread_table::forget_parent();
     if let Some(slot) = slot() {
         slot.store(UNSTARTED, Release);
     }

@@ -91,9 +91,14 @@ impl Recorder {
     /// Follows every stamped record. It keeps the clock readings fresh with no thread of our own.
     #[inline(always)]
     pub fn stamped(&self, ticks: u64) {
-        if ticks >= self.next_reading.load(Relaxed) {
+        if self.is_reading_due(ticks) {
             self.note_activity();
         }
+    }
+
+    #[inline(always)]
+    pub fn is_reading_due(&self, ticks: u64) -> bool {
+        ticks >= self.next_reading.load(Relaxed)
     }
 
     #[cold]

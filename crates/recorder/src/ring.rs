@@ -24,7 +24,7 @@ pub struct RingLogState {
     cap_bytes: u64,
     slow_rules: &'static [SlowRule],
     /// No range of fewer ticks can break a rule: no clock ticks slower than this allows for.
-    quick_ticks: u64,
+    pub quick_ticks: u64,
     log: Arc<Log>,
     ticker: Ticker,
     first: ClockReading,
@@ -78,7 +78,8 @@ impl RingLogState {
         used.fetch_add(bytes, Relaxed) + bytes <= LASTING_BYTES.min(self.cap_bytes / LASTING_SHARE)
     }
 
-    /// Tells the launcher, through the log's header, if a range that has just ended broke a rule.
+    /// Tells the launcher, through the log's header, if a range that has just ended broke a rule. Its name may be
+    /// padded with zeros.
     #[inline(always)]
     pub fn check_slow_rules(&self, domain: impl FnOnce() -> &'static [u8], name: &[u8], ticks: u64) {
         if ticks > self.quick_ticks {
@@ -88,6 +89,7 @@ impl RingLogState {
 
     #[cold]
     fn find_broken_rule(&self, domain: &[u8], name: &[u8], ticks: u64) {
+        let name = name.split(|&byte| byte == 0).next().unwrap_or_default();
         let passed = (clock::monotonic() - self.first.monotonic) as f64;
         let lasted = ticks as f64 * passed / self.ticker.now().wrapping_sub(self.first.ticks) as f64;
         let is_broken = |rule: &SlowRule| lasted > rule.limit.as_nanos() as f64 && rule.matches(domain, name);

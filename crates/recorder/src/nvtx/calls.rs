@@ -9,7 +9,7 @@ use warplight_log::records::{Attributes, HAS_COLOR, PayloadKind, Place, ThreadNa
 
 use super::local::with_thread;
 use super::thread::Thread;
-use super::{Event, payload, registry};
+use super::{Event, payload, registry, strings};
 use crate::cuda;
 
 /// What NVTX returns from a push or a pop when no tool keeps count.
@@ -78,7 +78,15 @@ pub struct ResourceAttributes {
     message: Message,
 }
 
+/// A name that needs no work to be copied.
+pub enum Plain {
+    CString(*const c_char),
+    Bytes(&'static [u8]),
+}
+
 impl Domain {
+    pub const DEFAULT: Self = Self(0);
+
     #[inline(always)]
     pub fn id(self) -> u32 {
         if self.0 < Place::DOMAINS as usize { self.0 as u32 } else { 0 }
@@ -153,6 +161,21 @@ impl EventAttributes {
 }
 
 impl Extended {
+    /// The event, if describing it needs no thread.
+    #[inline(always)]
+    pub fn plain(self) -> Option<(Plain, Option<(u32, Attributes)>)> {
+        let given = self.given();
+        if given.payload_type == EXTENDED_PAYLOAD {
+            return None;
+        }
+        let name = match given.message.kind {
+            1 => Plain::CString(given.message.value as *const c_char),
+            3 => Plain::Bytes(strings::get_resident(given.message.value)?),
+            _ => return None,
+        };
+        Some((name, given.attributes()))
+    }
+
     #[inline(always)]
     fn given(self) -> EventAttributes {
         // SAFETY: NVTX passes null or a whole struct. Its `size` is not consulted, because programs
@@ -222,31 +245,27 @@ pub extern "C" fn name_category_in<E: Describes>(domain: Domain, category: u32, 
 }
 
 pub extern "C" fn push<E: Describes>(event: E) -> c_int {
-    push_in(Domain(0), event)
-}
-
-pub extern "C" fn pop() -> c_int {
-    pop_in(Domain(0))
+    push_in(Domain::DEFAULT, event)
 }
 
 pub extern "C" fn start<E: Describes>(event: E) -> u64 {
-    start_in(Domain(0), event)
+    start_in(Domain::DEFAULT, event)
 }
 
 pub extern "C" fn end(id: u64) {
-    end_in(Domain(0), id);
+    end_in(Domain::DEFAULT, id);
 }
 
 pub extern "C" fn mark<E: Describes>(event: E) {
-    mark_in(Domain(0), event);
+    mark_in(Domain::DEFAULT, event);
 }
 
 pub extern "C" fn name_category<E: Describes>(category: u32, name: E) {
-    name_category_in(Domain(0), category, name);
+    name_category_in(Domain::DEFAULT, category, name);
 }
 
 pub extern "C" fn create_domain<E: Describes>(name: E) -> usize {
-    with_event(0, Domain(0), name, |thread, _, event| {
+    with_event(0, Domain::DEFAULT, name, |thread, _, event| {
         registry::create_domain(thread.recorder, event.name) as usize
     })
 }
@@ -256,7 +275,7 @@ pub extern "C" fn register_string<E: Describes>(domain: Domain, text: E) -> usiz
 }
 
 pub extern "C" fn name_thread<E: Describes>(id: u32, name: E) {
-    with_event((), Domain(0), name, |thread, _, event| set_thread_name(thread, id, event.name));
+    with_event((), Domain::DEFAULT, name, |thread, _, event| set_thread_name(thread, id, event.name));
 }
 
 fn set_thread_name(thread: &Thread, mut id: u32, name: &[u8]) {
@@ -270,7 +289,7 @@ fn set_thread_name(thread: &Thread, mut id: u32, name: &[u8]) {
 
 pub extern "C" fn name_stream<E: Describes>(stream: *mut c_void, name: E) {
     // SAFETY: NVTX passes a live stream.
-    with_event((), Domain(0), name, |_, _, event| unsafe { cuda::name_stream(stream, event.name) });
+    with_event((), Domain::DEFAULT, name, |_, _, event| unsafe { cuda::name_stream(stream, event.name) });
 }
 
 /// Names a thread or a stream. Nothing else that NVTX calls a resource appears in a report.

@@ -57,6 +57,12 @@ impl EventWriter {
         true
     }
 
+    /// As [`Self::range`], if the chunk has an equal range of this thread's to repeat. It counts no loss if not.
+    #[inline(always)]
+    pub fn repeat_range(&mut self, place: Place, began: u64, lasted: u32, padded_name: &[u8]) -> bool {
+        self.is_introduced && self.stream.repeat_range(place, began, lasted, padded_name)
+    }
+
     #[cold]
     pub fn beginning(&mut self, range: WholeRange, at: Position, event: Event<'_>) -> bool {
         if !self.begin_event(event, at.depth) {

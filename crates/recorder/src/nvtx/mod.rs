@@ -1,10 +1,11 @@
 //! NVTX, injected directly and not through CUPTI, so that it needs no GPU and outlives a CUPTI fault.
 //!
 //! `tables` fills each NVTX copy's function tables with the functions of `calls`. Those turn C
-//! arguments into an [`Event`] for the calling thread's state, in `thread`.
+//! arguments into an [`Event`] for the calling thread's state, in `thread`. Pushes and pops try `fast_path` first.
 
 mod calls;
 mod events;
+mod fast_path;
 mod local;
 mod payload;
 mod registry;
@@ -47,3 +48,8 @@ impl Shared {
         })
     }
 }
+
+/// Tells the compiler to lay the branch that calls it out of the way.
+#[cold]
+#[inline]
+fn unlikely() {}

@@ -107,6 +107,12 @@ pub fn is_forgotten(handle: usize) -> bool {
     (RESIDENT_BLOCKS * BLOCK_WORDS..FORGOTTEN_BELOW.load(Acquire)).contains(&(handle ^ TAG))
 }
 
+/// As [`get`], for a string that is always in memory, and so needs no [`evict`].
+#[inline(always)]
+pub fn get_resident(handle: usize) -> Option<&'static [u8]> {
+    if handle ^ TAG < RESIDENT_BLOCKS * BLOCK_WORDS { get(handle) } else { None }
+}
+
 /// Gives back the memory that using old strings has brought in again.
 pub fn evict() {
     MOVED.iter().for_each(|block| block.evict());

@@ -6,7 +6,7 @@
 use std::ffi::{c_int, c_void};
 
 use super::calls::{self, Extended, Narrow, Wide};
-use super::payload;
+use super::{fast_path, payload};
 use crate::guard;
 
 const CALLBACKS_TABLE: u32 = 1;
@@ -49,8 +49,8 @@ const MODULES: [(u32, &[(usize, Function)]); 4] = [
             1 => calls::mark::<Extended>, 2 => calls::mark::<Narrow>, 3 => calls::mark::<Wide>,
             4 => calls::start::<Extended>, 5 => calls::start::<Narrow>, 6 => calls::start::<Wide>,
             7 => calls::end,
-            8 => calls::push::<Extended>, 9 => calls::push::<Narrow>, 10 => calls::push::<Wide>,
-            11 => calls::pop,
+            8 => fast_path::push_extended, 9 => fast_path::push_narrow, 10 => calls::push::<Wide>,
+            11 => fast_path::pop,
             12 => calls::name_category::<Narrow>, 13 => calls::name_category::<Wide>,
             14 => calls::name_thread::<Narrow>, 15 => calls::name_thread::<Wide>,
         },
@@ -62,7 +62,7 @@ const MODULES: [(u32, &[(usize, Function)]); 4] = [
         slots! {
             1 => calls::mark_in::<Extended>,
             2 => calls::start_in::<Extended>, 3 => calls::end_in,
-            4 => calls::push_in::<Extended>, 5 => calls::pop_in,
+            4 => fast_path::push_in, 5 => fast_path::pop_in,
             6 => calls::create_resource,
             8 => calls::name_category_in::<Narrow>, 9 => calls::name_category_in::<Wide>,
             10 => calls::register_string::<Narrow>, 11 => calls::register_string::<Wide>,

@@ -7,14 +7,16 @@
 //! A log with no cap then takes the old one's beginning, and later its end. Under a cap it is dropped and counted.
 
 use warplight_core::config::Trigger;
+use warplight_log::clock::Ticker;
 use warplight_log::format::Status;
 use warplight_log::open_ranges::{NAME_BYTES, NAME_WORDS, Owner, Slot, State};
-use warplight_log::records::{Place, WholeRange};
+use warplight_log::records::{Attributes, Lasted, Place, WholeRange};
 use warplight_log::{WindowState, clock};
 
 use super::events::{EventWriter, Position};
 use super::slots::Numbered;
-use super::{Event, registry, strings};
+use super::{Event, registry, strings, unlikely};
+use crate::launch_scope;
 use crate::recorder::Recorder;
 
 /// A stack's outermost ranges keep their slots, and this many of its innermost share the rest.
@@ -24,6 +26,12 @@ const INNER_SLOTS: u32 = 992;
 const HOLDS_WINDOW: u64 = 1 << 62;
 /// The id of a range that is not recorded.
 const UNRECORDED: u64 = 0;
+/// No count of window edges is so high.
+const NO_EDGES: u32 = u32::MAX;
+/// Set above the count of edges in the slot of a range whose pop has more to do than to free the slot.
+const NO_FAST_POP: u32 = 1 << 31;
+/// Set there instead if the range began in a window, and has a short name and no attributes.
+const PLAIN_IN_WINDOW: u32 = 1 << 30;
 /// How many uses of registered strings may bring pages back before they are evicted again.
 const USES_BETWEEN_EVICTIONS: u32 = 1 << 14;
 
@@ -34,6 +42,10 @@ pub struct Thread {
     edges: u32,
     /// That of the thread's last range.
     state: State,
+    /// That count again if the fast path may be taken until it changes, and otherwise [`NO_EDGES`].
+    fast_edges: u32,
+    /// A range of more ticks has no short record, or may break a rule of `--snapshot-on`.
+    longest_repeat: u64,
     has_trigger: bool,
     is_on_demand: bool,
     /// By domain.
@@ -56,28 +68,42 @@ struct Stack {
     depth: u32,
     /// How many ranges of a parent process lie under them.
     inherited: u32,
-    slots: Vec<Option<Slot<'static>>>,
+    outer_slots: [Option<Slot<'static>>; OUTER_SLOTS as usize],
+    inner_slots: Vec<Option<Slot<'static>>>,
     /// The depths of the ranges that hold the window open.
     holding: Vec<u32>,
 }
 
 impl Stack {
-    #[inline(always)]
-    fn index(depth: u32) -> usize {
-        (if depth < OUTER_SLOTS { depth } else { OUTER_SLOTS + depth % INNER_SLOTS }) as usize
+    fn inner_index(depth: u32) -> usize {
+        (depth % INNER_SLOTS) as usize
     }
 
     #[inline(always)]
     fn slot(&self, depth: u32) -> Option<Slot<'static>> {
-        *self.slots.get(Self::index(depth))?
+        if depth < OUTER_SLOTS {
+            self.outer_slot(depth)
+        } else {
+            *self.inner_slots.get(Self::inner_index(depth))?
+        }
+    }
+
+    /// A slot that is this depth's alone.
+    #[inline(always)]
+    fn outer_slot(&self, depth: u32) -> Option<Slot<'static>> {
+        *self.outer_slots.get(depth as usize)?
     }
 
     fn set_slot(&mut self, depth: u32, slot: Option<Slot<'static>>) {
-        let index = Self::index(depth);
-        if index >= self.slots.len() {
-            self.slots.resize(index + 1, None);
+        if let Some(outer) = self.outer_slots.get_mut(depth as usize) {
+            *outer = slot;
+            return;
         }
-        self.slots[index] = slot;
+        let index = Self::inner_index(depth);
+        if index >= self.inner_slots.len() {
+            self.inner_slots.resize(index + 1, None);
+        }
+        self.inner_slots[index] = slot;
     }
 
     /// What NVTX calls the depth.
@@ -100,7 +126,13 @@ impl Thread {
                 .windows
                 .as_ref()
                 .map_or(WindowState::always_open(), |windows| windows.window_state()),
-            edges: 0,
+            edges: NO_EDGES,
+            fast_edges: NO_EDGES,
+            longest_repeat: recorder
+                .ring
+                .as_ref()
+                .map_or(u64::MAX, |ring| ring.quick_ticks)
+                .min(Lasted::MAX_TICKS),
             state: State::START,
             has_trigger: matches!(recorder.config.trigger, Trigger::Range(_)),
             is_on_demand: recorder.config.mode.is_on_demand(),
@@ -117,8 +149,12 @@ impl Thread {
 
     /// Logs what is still open as unfinished, and gives the slots and the stream back.
     pub fn end(mut self) {
-        let mut slots: Vec<Slot<'static>> =
-            self.stacks.drain(..).flat_map(|stack| stack.slots).flatten().collect();
+        let mut slots: Vec<Slot<'static>> = self
+            .stacks
+            .drain(..)
+            .flat_map(|stack| stack.outer_slots.into_iter().chain(stack.inner_slots))
+            .flatten()
+            .collect();
         slots.retain(|&slot| !slot.state().is_open() || self.close(slot, slot.state(), false));
         if self.has_logged_beginning {
             self.writer.thread_ended(self.recorder.ticker.now());
@@ -131,6 +167,74 @@ impl Thread {
         self.writer.thread
     }
 
+    /// As [`Self::push`], in the usual case only. `write_name` says whether the whole name had room.
+    #[inline(always)]
+    pub fn try_push(
+        &mut self,
+        domain: u32,
+        attributes: Option<(u32, Attributes)>,
+        write_name: impl FnOnce(Slot<'_>) -> bool,
+    ) -> Option<i32> {
+        let edges = self.window_state.edges();
+        let stack = self.stacks.get_mut(domain as usize)?;
+        let depth = stack.depth;
+        let slot = stack.outer_slot(depth)?;
+        if edges != self.fast_edges || !write_name(slot) {
+            return None;
+        }
+        let mut began = self.window_state.coarse_clock();
+        let mut edges_word = edges;
+        if edges % 2 == 1 {
+            unlikely();
+            began = Ticker::CycleCounter.now();
+            edges_word |= if attributes.is_none() { PLAIN_IN_WINDOW } else { NO_FAST_POP };
+            if self.recorder.is_reading_due(began) {
+                return None;
+            }
+        }
+        stack.depth = depth + 1;
+        self.state = self.state.next();
+        slot.open(self.state, began, edges_word, attributes);
+        Some(stack.level(depth))
+    }
+
+    /// As [`Self::pop`], only for a range that [`Self::try_push`] opened outside a window, if none has opened since.
+    #[inline(always)]
+    pub fn try_pop(&mut self, domain: u32) -> Option<i32> {
+        let stack = self.stacks.get_mut(domain as usize)?;
+        let depth = stack.depth.wrapping_sub(1);
+        let slot = stack.outer_slot(depth)?;
+        if slot.edges_word() != self.window_state.edges() {
+            return None;
+        }
+        slot.close();
+        stack.depth = depth;
+        Some(stack.level(depth))
+    }
+
+    /// As [`Self::pop`], only for a plain range that lies inside one window and repeats an earlier one.
+    #[inline(always)]
+    pub fn try_pop_in_window(&mut self, domain: u32) -> Option<i32> {
+        let stack = self.stacks.get_mut(domain as usize)?;
+        let depth = stack.depth.wrapping_sub(1);
+        let slot = stack.outer_slot(depth)?;
+        if slot.edges_word() != self.window_state.edges() | PLAIN_IN_WINDOW {
+            return None;
+        }
+        let ticks = Ticker::CycleCounter.now();
+        let (WholeRange { began, .. }, place) = slot.range();
+        let lasted = ticks.wrapping_sub(began);
+        if lasted > self.longest_repeat || self.recorder.is_reading_due(ticks) {
+            return None;
+        }
+        if !self.writer.repeat_range(place, began, lasted as u32, slot.padded_name(&mut self.text)) {
+            return None;
+        }
+        slot.close();
+        stack.depth = depth;
+        Some(stack.level(depth))
+    }
+
     #[inline(always)]
     pub fn push(&mut self, domain: u32, event: Event<'_>) -> i32 {
         let holds = self.has_trigger && self.opens_window(domain, event.name);
@@ -141,8 +245,7 @@ impl Thread {
         if holds {
             stack.holding.push(depth);
         }
-        let own = if depth < OUTER_SLOTS { stack.slot(depth) } else { None };
-        if let Some(slot) = own.or_else(|| self.assign_slot(domain, depth)) {
+        if let Some(slot) = stack.outer_slot(depth).or_else(|| self.assign_slot(domain, depth)) {
             self.open(slot, event);
         }
         level
@@ -223,22 +326,20 @@ impl Thread {
         slot.write_name(event.name);
         self.state = self.state.next();
         let edges = self.edges();
-        if edges.is_multiple_of(2) && self.is_on_demand && event.name.len() <= NAME_BYTES {
-            // A program spends its life here, and reading a real clock would cost more than all the rest.
-            return slot.open(self.state, self.window_state.coarse_clock(), edges, event.attributes);
-        }
-        self.open_timed(slot, event, edges);
-    }
-
-    #[inline(never)]
-    fn open_timed(&mut self, slot: Slot<'static>, event: Event<'_>, edges: u32) {
         let is_in_window = edges % 2 == 1;
-        let began = if is_in_window { self.recorder.ticker.now() } else { clock::realtime() as u64 };
+        let began = if is_in_window {
+            self.recorder.ticker.now()
+        } else if self.is_on_demand {
+            // A program spends its life here, and reading a real clock would cost more than all the rest.
+            self.window_state.coarse_clock()
+        } else {
+            clock::realtime() as u64
+        };
         let mut state = self.state;
         if event.name.len() > NAME_BYTES {
             state = self.save_long_name(slot, event, began, edges);
         }
-        slot.open(state, began, edges, event.attributes);
+        slot.open(state, began, edges | NO_FAST_POP, event.attributes);
         if is_in_window {
             self.recorder.stamped(began);
         }
@@ -291,7 +392,7 @@ impl Thread {
         } else {
             let long_name = if state.has_long_name() { self.slots.take_name(slot) } else { None };
             if has_met_window {
-                let name = long_name.as_deref().unwrap_or_else(|| slot.name(&mut self.text));
+                let name = long_name.as_deref().unwrap_or_else(|| slot.padded_name(&mut self.text));
                 let event = Event { name, attributes: slot.attributes(state) };
                 let edges = if is_finished { range.edges } else { range.edges | WholeRange::UNFINISHED };
                 let had_room = self.writer.range(WholeRange { ended: ticks, edges, ..range }, at, event);
@@ -435,6 +536,13 @@ impl Thread {
     #[cold]
     fn cross_edges(&mut self) {
         self.edges = self.recorder.edges();
+        let has_cheap_clock = if self.edges % 2 == 1 {
+            self.recorder.ticker == Ticker::CycleCounter
+        } else {
+            self.is_on_demand
+        };
+        let is_plain = has_cheap_clock && !self.has_trigger && !launch_scope::is_kept();
+        self.fast_edges = if is_plain { self.edges } else { NO_EDGES };
     }
 
     fn is_recording(&mut self) -> bool {
