@@ -6,6 +6,7 @@ import functools
 import io
 import json
 import os
+import re
 import subprocess
 import threading
 import time
@@ -21,6 +22,10 @@ PYTHON = TOOLS / "venv/bin/python"
 # Real traces with their expected.json, for the tests that are marked `real_traces`.
 TRACES = ROOT / os.environ["WARPLIGHT_TRACES"] if os.environ.get("WARPLIGHT_TRACES") else None
 LOGS = ROOT / os.environ["WARPLIGHT_LOGS"] if os.environ.get("WARPLIGHT_LOGS") else None
+
+
+# Work that takes over half a second says so, and on a busy machine any work may.
+PROGRESS = re.compile(r"^warplight: (importing|exporting|converting|reading)[\w ]* \(.*\)\n", re.M)
 
 
 def environment(extra=None):
@@ -43,6 +48,7 @@ def run(*command, env=None, status=0, **options):
     )
     assert status is None or done.returncode == status, (done.returncode, done.stdout, done.stderr)
     assert "panicked" not in done.stderr and "standin: violation" not in done.stderr, done.stderr
+    done.stderr = PROGRESS.sub("", done.stderr)
     return done
 
 

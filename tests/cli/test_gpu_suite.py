@@ -195,9 +195,9 @@ def test_a_case_that_hangs_ends_at_its_own_limit_and_the_next_one_runs():
 
 def test_the_time_limit_ends_a_hung_case_and_the_archive_is_still_written(env):
     began = time.monotonic()
-    flags = ("--only", "demo", "jax", "--minutes", "0.1")
+    flags = ("--only", "demo", "jax", "--minutes", "0.4")
     done = run(*command(*flags, binary=hangs_in_demo()), env=env, status=1)
-    assert time.monotonic() - began < 6
+    assert time.monotonic() - began < 0.4 * 60
     assert verdicts() == {"demo": "not finished", "jax": "not run"}
     assert "NOT RUN: jax: the suite's time was used up" in done.stdout
     assert b"(sleep): state S" in unpacked()["logs/demo.log"]

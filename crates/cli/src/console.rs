@@ -114,6 +114,8 @@ fn with_bar<T>(
             bar.get_or_init(|| start(total)).set_position(done);
         }
     });
-    bar.get().map(ProgressBar::finish_and_clear);
+    if let Some(bar) = bar.get() {
+        bar.finish_and_clear();
+    }
     result
 }

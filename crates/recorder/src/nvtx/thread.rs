@@ -6,22 +6,23 @@
 //! The table does not grow with a program that never ends its ranges: an old range makes room for a new one.
 //! A log with no cap then takes the old one's beginning, and later its end. Under a cap it is dropped and counted.
 
+mod fast;
+mod stack;
+
 use warplight_core::config::Trigger;
 use warplight_log::clock::Ticker;
 use warplight_log::format::Status;
 use warplight_log::open_ranges::{NAME_BYTES, NAME_WORDS, Owner, Slot, State};
-use warplight_log::records::{Attributes, Lasted, Place, WholeRange};
+use warplight_log::records::{Lasted, Place, WholeRange};
 use warplight_log::{WindowState, clock};
 
+use self::stack::Stack;
 use super::events::{EventWriter, Position};
 use super::slots::Numbered;
-use super::{Event, registry, strings, unlikely};
+use super::{Event, registry, strings};
 use crate::launch_scope;
 use crate::recorder::Recorder;
 
-/// A stack's outermost ranges keep their slots, and this many of its innermost share the rest.
-const OUTER_SLOTS: u32 = 32;
-const INNER_SLOTS: u32 = 992;
 /// Set in the id of a start/end range that holds the capture window open.
 const HOLDS_WINDOW: u64 = 1 << 62;
 /// The id of a range that is not recorded.
@@ -30,8 +31,6 @@ const UNRECORDED: u64 = 0;
 const NO_EDGES: u32 = u32::MAX;
 /// Set above the count of edges in the slot of a range whose pop has more to do than to free the slot.
 const NO_FAST_POP: u32 = 1 << 31;
-/// Set there instead if the range began in a window, and has a short name and no attributes.
-const PLAIN_IN_WINDOW: u32 = 1 << 30;
 /// How many uses of registered strings may bring pages back before they are evicted again.
 const USES_BETWEEN_EVICTIONS: u32 = 1 << 14;
 
@@ -60,57 +59,6 @@ pub struct Thread {
     last_before_loss: Option<u64>,
     string_uses: u32,
     text: [u64; NAME_WORDS],
-}
-
-/// A thread's open ranges in one domain.
-#[derive(Default)]
-struct Stack {
-    depth: u32,
-    /// How many ranges of a parent process lie under them.
-    inherited: u32,
-    outer_slots: [Option<Slot<'static>>; OUTER_SLOTS as usize],
-    inner_slots: Vec<Option<Slot<'static>>>,
-    /// The depths of the ranges that hold the window open.
-    holding: Vec<u32>,
-}
-
-impl Stack {
-    fn inner_index(depth: u32) -> usize {
-        (depth % INNER_SLOTS) as usize
-    }
-
-    #[inline(always)]
-    fn slot(&self, depth: u32) -> Option<Slot<'static>> {
-        if depth < OUTER_SLOTS {
-            self.outer_slot(depth)
-        } else {
-            *self.inner_slots.get(Self::inner_index(depth))?
-        }
-    }
-
-    /// A slot that is this depth's alone.
-    #[inline(always)]
-    fn outer_slot(&self, depth: u32) -> Option<Slot<'static>> {
-        *self.outer_slots.get(depth as usize)?
-    }
-
-    fn set_slot(&mut self, depth: u32, slot: Option<Slot<'static>>) {
-        if let Some(outer) = self.outer_slots.get_mut(depth as usize) {
-            *outer = slot;
-            return;
-        }
-        let index = Self::inner_index(depth);
-        if index >= self.inner_slots.len() {
-            self.inner_slots.resize(index + 1, None);
-        }
-        self.inner_slots[index] = slot;
-    }
-
-    /// What NVTX calls the depth.
-    #[inline(always)]
-    fn level(&self, depth: u32) -> i32 {
-        depth.wrapping_add(self.inherited) as i32
-    }
 }
 
 /// The calls.
@@ -165,74 +113,6 @@ impl Thread {
 
     pub fn id(&self) -> u32 {
         self.writer.thread
-    }
-
-    /// As [`Self::push`], in the usual case only. `write_name` says whether the whole name had room.
-    #[inline(always)]
-    pub fn try_push(
-        &mut self,
-        domain: u32,
-        attributes: Option<(u32, Attributes)>,
-        write_name: impl FnOnce(Slot<'_>) -> bool,
-    ) -> Option<i32> {
-        let edges = self.window_state.edges();
-        let stack = self.stacks.get_mut(domain as usize)?;
-        let depth = stack.depth;
-        let slot = stack.outer_slot(depth)?;
-        if edges != self.fast_edges || !write_name(slot) {
-            return None;
-        }
-        let mut began = self.window_state.coarse_clock();
-        let mut edges_word = edges;
-        if edges % 2 == 1 {
-            unlikely();
-            began = Ticker::CycleCounter.now();
-            edges_word |= if attributes.is_none() { PLAIN_IN_WINDOW } else { NO_FAST_POP };
-            if self.recorder.is_reading_due(began) {
-                return None;
-            }
-        }
-        stack.depth = depth + 1;
-        self.state = self.state.next();
-        slot.open(self.state, began, edges_word, attributes);
-        Some(stack.level(depth))
-    }
-
-    /// As [`Self::pop`], only for a range that [`Self::try_push`] opened outside a window, if none has opened since.
-    #[inline(always)]
-    pub fn try_pop(&mut self, domain: u32) -> Option<i32> {
-        let stack = self.stacks.get_mut(domain as usize)?;
-        let depth = stack.depth.wrapping_sub(1);
-        let slot = stack.outer_slot(depth)?;
-        if slot.edges_word() != self.window_state.edges() {
-            return None;
-        }
-        slot.close();
-        stack.depth = depth;
-        Some(stack.level(depth))
-    }
-
-    /// As [`Self::pop`], only for a plain range that lies inside one window and repeats an earlier one.
-    #[inline(always)]
-    pub fn try_pop_in_window(&mut self, domain: u32) -> Option<i32> {
-        let stack = self.stacks.get_mut(domain as usize)?;
-        let depth = stack.depth.wrapping_sub(1);
-        let slot = stack.outer_slot(depth)?;
-        if slot.edges_word() != self.window_state.edges() | PLAIN_IN_WINDOW {
-            return None;
-        }
-        let ticks = Ticker::CycleCounter.now();
-        let (WholeRange { began, .. }, place) = slot.range();
-        let lasted = ticks.wrapping_sub(began);
-        if lasted > self.longest_repeat || self.recorder.is_reading_due(ticks) {
-            return None;
-        }
-        if !self.writer.repeat_range(place, began, lasted as u32, slot.padded_name(&mut self.text)) {
-            return None;
-        }
-        slot.close();
-        stack.depth = depth;
-        Some(stack.level(depth))
     }
 
     #[inline(always)]

@@ -187,7 +187,11 @@ impl Snapshot {
         cuda::finish(&mut out)?;
         let outlived = reader.status(Status::Outlived) != 0 && cut_short;
         if placeable {
-            nvtx::finish_open_ranges(if outlived { i64::MAX } else { ended }, &mut out)?;
+            nvtx::finish_open_ranges(
+                if outlived { i64::MAX } else { ended },
+                moment(Status::StoppedAt).is_some(),
+                &mut out,
+            )?;
         }
         let until = stretch.and_then(|stretch| stretch.until).filter(|&until| outlived || until <= ended);
         let end =
@@ -279,7 +283,7 @@ fn describe(
         windows: windows.map(|windows| windows.list),
         unfinished_ranges,
         losses: Losses {
-            log_dropped: count(Status::Dropped),
+            log_dropped: losses.log_dropped.saturating_add(count(Status::Dropped)),
             cupti_dropped: count(Status::CuptiDropped),
             unread_buffers: count(Status::UnreadBuffers),
             abandoned_calls: count(Status::Abandoned),

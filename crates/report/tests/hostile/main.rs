@@ -1,4 +1,4 @@
-//! No input makes a reader panic. `found` has the inputs with which fuzzing once did.
+//! No input makes a reader panic. An input with which fuzzing makes one do so becomes a test here.
 
 mod readers;
 

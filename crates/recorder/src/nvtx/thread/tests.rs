@@ -9,6 +9,7 @@ use warplight_core::tables::Range;
 use warplight_log::Windows;
 use warplight_report::{Losses, Report};
 
+use super::stack::{INNER_SLOTS, OUTER_SLOTS};
 use super::*;
 use crate::nvtx::slots::MAX_NUMBERED;
 
@@ -156,4 +157,41 @@ fn an_end_with_no_beginning_is_counted_unless_that_was_a_parents() {
     let (ranges, losses) = recording.read();
     assert_eq!(ranges, found(&[("outer", 0, true), ("once", 0, false), ("own", 0, false)]));
     assert_eq!(losses.unmatched_ends, 3);
+}
+
+/// As the entry points do it: the fast path first.
+fn quick_range(thread: &mut Thread, name: &str) {
+    let write_name = |slot: Slot<'_>| {
+        slot.write_name(name.as_bytes());
+        true
+    };
+    let level = thread.try_push(0, None, write_name).unwrap_or_else(|| thread.push(0, named(name)));
+    assert_eq!(
+        thread.try_pop(0).or_else(|| thread.try_pop_in_window(0)).unwrap_or_else(|| thread.pop(0)),
+        level
+    );
+}
+
+#[test]
+fn the_fast_path_logs_each_range_once_under_its_own_name_and_thread() {
+    let names = ["", "a", "eight..!", "eight..!+", "a name of more than two words"];
+    let recording = Recording::start(|_| {});
+    // The second thread takes over the first one's stream, with equal records in its chunk.
+    for id in [7, 8] {
+        let mut thread = recording.thread(id);
+        for name in names.iter().cycle().take(1000 * names.len()) {
+            quick_range(&mut thread, name);
+        }
+        thread.end();
+    }
+    let report = Report::open(recording.folder.path(), &|_, _| {}).unwrap();
+    let mut counts = std::collections::BTreeMap::new();
+    let scanned = report.scan_whole::<Range>(&report.processes[0], |batch| {
+        for row in &batch.rows {
+            *counts.entry((row.thread, batch.texts[row.name].to_owned())).or_insert(0) += 1;
+        }
+    });
+    scanned.unwrap();
+    let expected = [7, 8].into_iter().flat_map(|id| names.map(|name| ((id, name.to_owned()), 1000)));
+    assert_eq!(counts, expected.collect());
 }

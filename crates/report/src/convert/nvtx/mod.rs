@@ -207,12 +207,16 @@ impl Halves {
 }
 
 /// Keeps what is left in the table of open ranges as unfinished, up to `time`.
-pub fn finish_open_ranges(time: i64, out: &mut Output<'_>) -> Result<()> {
+pub fn finish_open_ranges(time: i64, has_stopped: bool, out: &mut Output<'_>) -> Result<()> {
     let ended = Ended { time, thread: None };
     for open in std::mem::take(&mut out.open_ranges).into_ranges() {
         let beginning = stretch::beginning(&open.range, &out.timeline, out.stretch);
-        // A log that has stopped growing still takes new ranges into its table.
-        let Some(began) = beginning.filter(|&began| began <= time) else { continue };
+        let Some(began) = beginning else { continue };
+        if began > time {
+            // A log that has stopped growing still takes new ranges into its table, and their beginnings are lost.
+            out.losses.log_dropped += u64::from(has_stopped);
+            continue;
+        }
         let attributes = open.attributes.unwrap_or_default();
         let began = Began {
             time: began,
