@@ -1,7 +1,7 @@
 """Running the real binary, and reading its reports with DuckDB, which shares no code with it."""
 
-import csv
 import contextlib
+import csv
 import functools
 import io
 import json
@@ -25,7 +25,9 @@ LOGS = ROOT / os.environ["WARPLIGHT_LOGS"] if os.environ.get("WARPLIGHT_LOGS") e
 
 
 # Work that takes over half a second says so, and on a busy machine any work may.
-PROGRESS = re.compile(r"^warplight: (importing|exporting|converting|reading)[\w ]* \(.*\)\n", re.M)
+PROGRESS = re.compile(
+    r"^warplight: (importing|exporting|converting|reading)[\w ]* \(.*\)\n", re.MULTILINE
+)
 
 
 def environment(extra=None):

@@ -33,6 +33,7 @@ pub struct Call {
 }
 
 impl Call {
+    #[inline]
     pub fn new(start_ns: i64, duration_ns: i64, thread: u32, correlation: u32) -> Self {
         Self { start_ns, end_ns: start_ns.saturating_add(duration_ns), thread, correlation }
     }
@@ -82,12 +83,14 @@ impl Launches {
         Self { calls, last: AtomicUsize::default() }
     }
 
+    #[inline]
     pub fn calls(&self) -> &[Call] {
         &self.calls
     }
 
     /// The place in [`Self::calls`] of the call with this id that led to something that started at
     /// this time. Ids are 32 bits and wrap, so a long run has several calls with each.
+    #[inline]
     pub fn find(&self, correlation: u32, start_ns: i64) -> Option<usize> {
         const NEAR: usize = 16;
         let is_before = |call: &Call| (call.correlation, call.start_ns) <= (correlation, start_ns);

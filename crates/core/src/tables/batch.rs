@@ -8,6 +8,7 @@ pub struct Text(pub u32);
 
 impl Text {
     /// Below [`Texts::len`], for tables of what has been worked out about each text.
+    #[inline]
     pub fn index(self) -> usize {
         self.0 as usize
     }
@@ -27,6 +28,7 @@ impl Default for Texts {
 
 impl Texts {
     #[allow(clippy::len_without_is_empty, reason = "the empty string is always there")]
+    #[inline]
     pub fn len(&self) -> usize {
         self.bounds.len() - 1
     }
@@ -56,6 +58,7 @@ impl Texts {
 impl Index<Text> for Texts {
     type Output = str;
 
+    #[inline]
     fn index(&self, text: Text) -> &str {
         &self.all[self.bounds[text.index()]..self.bounds[text.index() + 1]]
     }

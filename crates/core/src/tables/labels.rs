@@ -13,6 +13,7 @@ macro_rules! labels {
             const LABELS: &[&str] = &[$first_label, $($label),*];
 
             /// An unknown code gives the first variant.
+            #[inline]
             pub fn from_code(code: u32) -> Self {
                 [Self::$first, $(Self::$variant),*].get(code as usize).copied().unwrap_or_default()
             }
@@ -23,6 +24,7 @@ macro_rules! labels {
                 Self::from_code(code.unwrap_or(0) as u32)
             }
 
+            #[inline]
             pub fn label(self) -> &'static str {
                 Self::LABELS[self as usize]
             }
@@ -31,10 +33,12 @@ macro_rules! labels {
         impl Value for $name {
             const STORAGE: Storage = Storage::Label(Self::LABELS);
 
+            #[inline]
             fn to_cell(self) -> Option<u64> {
                 Some(self as u64)
             }
 
+            #[inline]
             fn from_cell(cell: u64) -> Self {
                 Self::from_code(cell as u32)
             }

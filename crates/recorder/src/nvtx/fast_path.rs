@@ -26,8 +26,9 @@ fn copy(slot: Slot<'_>, name: &[u8]) -> bool {
 #[inline(always)]
 fn copy_c_string(slot: Slot<'_>, name: *const c_char) -> bool {
     let mut done = 0;
-    // Reading past a string's end is harmless only within a page.
-    while !name.is_null() && done < NAME_BYTES && name.addr().wrapping_add(done) % 4096 <= 4096 - 16 {
+    // Reading past a string's end is harmless only within a page. A page's first byte is refused too, so that one
+    // comparison also refuses null.
+    while done < NAME_BYTES && name.addr().wrapping_add(done).wrapping_sub(1) % 4096 < 4096 - 16 {
         let zeros: u32;
         // SAFETY: the bytes read lie in the same page as a byte of the string, as the C library's own
         // functions rely on. Those written lie in the slot's name, which only this thread writes.

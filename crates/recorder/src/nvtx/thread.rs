@@ -16,7 +16,7 @@ use warplight_log::open_ranges::{NAME_BYTES, NAME_WORDS, Owner, Slot, State};
 use warplight_log::records::{Lasted, Place, WholeRange};
 use warplight_log::{WindowState, clock};
 
-use self::stack::Stack;
+use self::stack::{Stack, Stacks};
 use super::events::{EventWriter, Position};
 use super::slots::Numbered;
 use super::{Event, registry, strings};
@@ -47,8 +47,7 @@ pub struct Thread {
     longest_repeat: u64,
     has_trigger: bool,
     is_on_demand: bool,
-    /// By domain.
-    stacks: Vec<Stack>,
+    stacks: Stacks,
     slots: &'static super::slots::Pool,
     writer: EventWriter,
     /// Free slots for start/end ranges.
@@ -65,9 +64,6 @@ pub struct Thread {
 impl Thread {
     /// A forked child keeps only the depths of its parent's open ranges. The ranges are the parent's.
     pub fn begin(recorder: &'static Recorder, id: u32, name: &[u8], parent: Option<&Self>) -> Self {
-        let inherited = parent.iter().flat_map(|parent| &parent.stacks);
-        let stacks =
-            inherited.map(|stack| Stack { inherited: stack.level(stack.depth) as u32, ..Stack::default() });
         Self {
             recorder,
             window_state: recorder
@@ -84,7 +80,7 @@ impl Thread {
             state: State::START,
             has_trigger: matches!(recorder.config.trigger, Trigger::Range(_)),
             is_on_demand: recorder.config.mode.is_on_demand(),
-            stacks: stacks.collect(),
+            stacks: parent.map_or_else(Stacks::default, |parent| parent.stacks.inherited()),
             slots: &super::Shared::of(recorder).slots,
             writer: EventWriter::new(recorder.take_stream(), id, name),
             spare: Vec::new(),
@@ -97,12 +93,7 @@ impl Thread {
 
     /// Logs what is still open as unfinished, and gives the slots and the stream back.
     pub fn end(mut self) {
-        let mut slots: Vec<Slot<'static>> = self
-            .stacks
-            .drain(..)
-            .flat_map(|stack| stack.outer_slots.into_iter().chain(stack.inner_slots))
-            .flatten()
-            .collect();
+        let mut slots: Vec<Slot<'static>> = self.stacks.slots().collect();
         slots.retain(|&slot| !slot.state().is_open() || self.close(slot, slot.state(), false));
         if self.has_logged_beginning {
             self.writer.thread_ended(self.recorder.ticker.now());
@@ -390,15 +381,7 @@ impl Thread {
 
     #[inline(always)]
     fn stack(&mut self, domain: u32) -> &mut Stack {
-        if domain as usize >= self.stacks.len() {
-            self.add_stacks(domain);
-        }
-        &mut self.stacks[domain as usize]
-    }
-
-    #[cold]
-    fn add_stacks(&mut self, domain: u32) {
-        self.stacks.resize_with(domain as usize + 1, Stack::default);
+        self.stacks.get_or_add(domain)
     }
 }
 

@@ -21,7 +21,7 @@ impl Thread {
         write_name: impl FnOnce(Slot<'_>) -> bool,
     ) -> Option<i32> {
         let edges = self.window_state.edges();
-        let stack = self.stacks.get_mut(domain as usize)?;
+        let stack = self.stacks.get_mut(domain)?;
         let depth = stack.depth;
         let slot = stack.outer_slot(depth)?;
         if edges != self.fast_edges || !write_name(slot) {
@@ -46,7 +46,7 @@ impl Thread {
     /// As [`Self::pop`], only for a range that [`Self::try_push`] opened outside a window, if none has opened since.
     #[inline(always)]
     pub fn try_pop(&mut self, domain: u32) -> Option<i32> {
-        let stack = self.stacks.get_mut(domain as usize)?;
+        let stack = self.stacks.get_mut(domain)?;
         let depth = stack.depth.wrapping_sub(1);
         let slot = stack.outer_slot(depth)?;
         if slot.edges_word() != self.window_state.edges() {
@@ -60,7 +60,7 @@ impl Thread {
     /// As [`Self::pop`], only for a plain range that lies inside one window and repeats an earlier one.
     #[inline(always)]
     pub fn try_pop_in_window(&mut self, domain: u32) -> Option<i32> {
-        let stack = self.stacks.get_mut(domain as usize)?;
+        let stack = self.stacks.get_mut(domain)?;
         let depth = stack.depth.wrapping_sub(1);
         let slot = stack.outer_slot(depth)?;
         if slot.edges_word() != self.window_state.edges() | PLAIN_IN_WINDOW {

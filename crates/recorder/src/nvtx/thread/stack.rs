@@ -12,8 +12,8 @@ pub struct Stack {
     pub depth: u32,
     /// How many ranges of a parent process lie under them.
     pub inherited: u32,
-    pub outer_slots: [Option<Slot<'static>>; OUTER_SLOTS as usize],
-    pub inner_slots: Vec<Option<Slot<'static>>>,
+    outer_slots: [Option<Slot<'static>>; OUTER_SLOTS as usize],
+    inner_slots: Vec<Option<Slot<'static>>>,
     /// The depths of the ranges that hold the window open.
     pub holding: Vec<u32>,
 }
@@ -54,5 +54,45 @@ impl Stack {
     #[inline(always)]
     pub fn level(&self, depth: u32) -> i32 {
         depth.wrapping_add(self.inherited) as i32
+    }
+}
+
+/// A thread's stack in each domain.
+#[derive(Default)]
+pub struct Stacks {
+    /// The default domain's is here, where it is quickest to reach.
+    default: Stack,
+    /// From domain 1 on.
+    others: Vec<Stack>,
+}
+
+impl Stacks {
+    #[inline(always)]
+    pub fn get_mut(&mut self, domain: u32) -> Option<&mut Stack> {
+        match domain.checked_sub(1) {
+            None => Some(&mut self.default),
+            Some(index) => self.others.get_mut(index as usize),
+        }
+    }
+
+    #[inline(always)]
+    pub fn get_or_add(&mut self, domain: u32) -> &mut Stack {
+        let Some(index) = domain.checked_sub(1) else { return &mut self.default };
+        if index as usize >= self.others.len() {
+            self.others.resize_with(domain as usize, Stack::default);
+        }
+        &mut self.others[index as usize]
+    }
+
+    /// A forked child's: empty, and at the same levels.
+    pub fn inherited(&self) -> Self {
+        let inherit =
+            |stack: &Stack| Stack { inherited: stack.level(stack.depth) as u32, ..Stack::default() };
+        Self { default: inherit(&self.default), others: self.others.iter().map(inherit).collect() }
+    }
+
+    pub fn slots(&self) -> impl Iterator<Item = Slot<'static>> {
+        let stacks = std::iter::once(&self.default).chain(&self.others);
+        stacks.flat_map(|stack| stack.outer_slots.iter().chain(&stack.inner_slots)).copied().flatten()
     }
 }
