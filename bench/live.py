@@ -45,7 +45,7 @@ def range_cost() -> Iterator[Figure]:
     alone, armed, kept, whole = (statistics.median(column) for column in zip(*rounds, strict=True))
     measured = f"{armed - alone:.1f} ns more ({armed:.1f} against {alone:.1f})"
     yield Figure("An NVTX range, armed and idle", measured, "under 10 ns more", armed - alone < 10)
-    yield Figure("In a flight recorder", f"{kept:.0f} ns; {whole:.0f} ns in an ordinary recording")
+    yield Figure("In a flight recorder", f"{kept / whole:.2f} times an ordinary recording's cost")
 
 
 def paced_program() -> Path:

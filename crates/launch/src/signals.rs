@@ -75,13 +75,13 @@ impl Signals {
     }
 
     #[cfg(target_os = "linux")]
-    pub fn next(&self, patience: Duration) -> Option<Received> {
-        let patience =
-            libc::timespec { tv_sec: patience.as_secs() as _, tv_nsec: patience.subsec_nanos().into() };
+    pub fn next(&self, time_limit: Duration) -> Option<Received> {
+        let time_limit =
+            libc::timespec { tv_sec: time_limit.as_secs() as _, tv_nsec: time_limit.subsec_nanos().into() };
         // SAFETY: zeros are a valid `siginfo_t`, and a signal that a process sent has a pid.
         unsafe {
             let mut info: libc::siginfo_t = std::mem::zeroed();
-            let number = libc::sigtimedwait(&self.watched, &mut info, &patience);
+            let number = libc::sigtimedwait(&self.watched, &mut info, &time_limit);
             (number > 0)
                 .then(|| Received { number, sender: (info.si_code <= 0).then(|| info.si_pid() as u32) })
         }

@@ -84,7 +84,7 @@ impl Queue {
     pub fn take(
         &self,
         gpu: GpuUuid,
-        patience: Option<Duration>,
+        time_limit: Option<Duration>,
         mut waiting: impl FnMut(Obstacle),
     ) -> Result<Turn, Refusal> {
         let (began, file) = (Instant::now(), self.place.open()?);
@@ -104,7 +104,9 @@ impl Queue {
                 continue;
             };
             let refusal = match began.elapsed() {
-                waited if patience.is_some_and(|patience| waited >= patience) => Refusal::TimedOut(obstacle),
+                waited if time_limit.is_some_and(|time_limit| waited >= time_limit) => {
+                    Refusal::TimedOut(obstacle)
+                }
                 waited if !in_order && waited >= OUT_OF_ORDER_TIMEOUT => Refusal::OutOfOrder,
                 _ => {
                     waiting(obstacle);

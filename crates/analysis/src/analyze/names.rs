@@ -115,16 +115,16 @@ pub fn counters(name: &str) -> Option<[u32; 2]> {
     Some([first, numbers.last().unwrap_or(first)])
 }
 
-/// Whether `name` is one of those that became `family`, as `step 7` became `step N`.
-pub fn is_instance_of(name: &str, family: &str) -> bool {
-    let mut rest = family;
+/// Whether `name` is one of those that became `group`, as `step 7` became `step N`.
+pub fn is_instance_of(name: &str, group: &str) -> bool {
+    let mut rest = group;
     for run in runs(name) {
         match rest.strip_prefix(run).or_else(|| rest.strip_prefix('N').filter(|_| is_number(run))) {
             Some(after) => rest = after,
             None => return false,
         }
     }
-    rest.is_empty() && name != family
+    rest.is_empty() && name != group
 }
 
 /// Names that are the same but for their digits.
@@ -140,8 +140,8 @@ struct NameGroup {
 #[derive(Default)]
 pub struct NameGroups {
     places: HashMap<Box<str>, usize>,
-    families: Vec<NameGroup>,
-    /// The family of each variant.
+    groups: Vec<NameGroup>,
+    /// The group of each variant.
     members: Vec<usize>,
     label: String,
     pattern: String,
@@ -150,7 +150,7 @@ pub struct NameGroups {
 impl NameGroups {
     /// A number to [count](Self::count) and later [resolve](Self::resolve).
     pub fn variant(&mut self, domain: &str, name: &str) -> u32 {
-        let Self { places, families, members, label, pattern } = self;
+        let Self { places, groups, members, label, pattern } = self;
         label.clear();
         if !domain.is_empty() && !OPERATOR_DOMAINS.contains(&domain) {
             label.extend([domain, ":"]);
@@ -161,15 +161,15 @@ impl NameGroups {
         label.push_str(&without_addresses(&folded(&name[skipped..])));
         pattern.clear();
         pattern.extend(runs(label).map(|run| if is_number(run) { "0" } else { run }));
-        if families.len() >= MAX_NAMES && !places.contains_key(pattern.as_str()) {
+        if groups.len() >= MAX_NAMES && !places.contains_key(pattern.as_str()) {
             OTHERS.clone_into(label);
             OTHERS.clone_into(pattern);
         }
         let place = places.get(pattern.as_str()).copied().unwrap_or_else(|| {
-            families.push(NameGroup::default());
-            *places.entry(pattern.as_str().into()).or_insert(families.len() - 1)
+            groups.push(NameGroup::default());
+            *places.entry(pattern.as_str().into()).or_insert(groups.len() - 1)
         });
-        let variants = &mut families[place].variants;
+        let variants = &mut groups[place].variants;
         let full = variants.len() > MAX_VARIANTS;
         let known = if full { variants.values().next() } else { variants.get(label.as_str()) };
         known.copied().unwrap_or_else(|| {
@@ -179,15 +179,15 @@ impl NameGroups {
     }
 
     pub fn count(&mut self, variant: u32) {
-        self.families[self.members[variant as usize]].uses += 1;
+        self.groups[self.members[variant as usize]].uses += 1;
     }
 
     /// The name of each variant.
     pub fn resolve(self, names: &mut Names) -> Vec<Name> {
         let mut resolved = vec![0; self.members.len()];
-        for family in &self.families {
-            let shared = family.shared_name().map(|name| names.number(&name));
-            let mut variants: Vec<_> = family.variants.iter().collect();
+        for group in &self.groups {
+            let shared = group.shared_name().map(|name| names.number(&name));
+            let mut variants: Vec<_> = group.variants.iter().collect();
             variants.sort_unstable_by_key(|&(_, variant)| variant);
             for (name, &variant) in variants {
                 resolved[variant as usize] = shared.unwrap_or_else(|| names.number(name));
@@ -240,10 +240,10 @@ mod tests {
     use super::*;
 
     fn resolved(ranges: &[&str]) -> Vec<String> {
-        let (mut families, mut names) = (NameGroups::default(), Names::default());
-        let variants: Vec<u32> = ranges.iter().map(|name| families.variant("", name)).collect();
-        variants.iter().for_each(|&variant| families.count(variant));
-        let resolved = families.resolve(&mut names);
+        let (mut groups, mut names) = (NameGroups::default(), Names::default());
+        let variants: Vec<u32> = ranges.iter().map(|name| groups.variant("", name)).collect();
+        variants.iter().for_each(|&variant| groups.count(variant));
+        let resolved = groups.resolve(&mut names);
         let mut found: Vec<_> =
             variants.iter().map(|&it| names.text(resolved[it as usize]).to_owned()).collect();
         found.sort();

@@ -332,7 +332,7 @@ impl Loader<'_> {
             is_profiler_step: bool,
             counters: Option<[u32; 2]>,
         }
-        let mut families = NameGroups::default();
+        let mut name_groups = NameGroups::default();
         let columns = select!(Range {
             name,
             domain,
@@ -355,13 +355,13 @@ impl Loader<'_> {
                         let is_operator = is_operator(domain, name);
                         Known {
                             domain: row.domain,
-                            name: families.variant(domain, name),
+                            name: name_groups.variant(domain, name),
                             is_operator,
                             is_profiler_step: name.starts_with(PYTORCH_STEP),
                             counters: if is_operator { None } else { counters(name) },
                         }
                     });
-                families.count(name);
+                name_groups.count(name);
                 let ((start, end), thread) =
                     (self.times(row.start_ns, row.duration_ns), self.thread(row.thread));
                 let (thread, is_whole) = (&mut self.cpu.threads[thread], !row.unfinished && !row.cut);
@@ -371,7 +371,7 @@ impl Loader<'_> {
                 thread.counters.extend(counters.map(|counters| (name, start, counters)));
             }
         })?;
-        let names = families.resolve(&mut self.timeline.names);
+        let names = name_groups.resolve(&mut self.timeline.names);
         for thread in &mut self.cpu.threads {
             thread.spans.iter_mut().for_each(|span| span.name = names[span.name as usize]);
             thread.counters.iter_mut().for_each(|(name, ..)| *name = names[*name as usize]);

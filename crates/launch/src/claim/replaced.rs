@@ -35,8 +35,8 @@ pub fn restore(report: &Path) {
 pub fn delete(report: &Path, own: &Path) {
     // Of many ranks, the one that moves it deletes it.
     let _ = fs::rename(report.join(REPLACED), own.join(REPLACED));
-    for home in logs::recording_folders(&own.join(REPLACED)) {
-        Staging::delete_from(&home);
+    for original in logs::recording_folders(&own.join(REPLACED)) {
+        Staging::delete_from(&original);
     }
     sort_out(&own.join(REPLACED), Path::new(""), report);
 }
@@ -44,14 +44,14 @@ pub fn delete(report: &Path, own: &Path) {
 fn sort_out(replaced: &Path, inside: &Path, report: &Path) {
     for entry in fs::read_dir(replaced.join(inside)).into_iter().flatten().flatten() {
         let inside = inside.join(entry.file_name());
-        let home = report.join(&inside);
+        let original = report.join(&inside);
         if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
             sort_out(replaced, &inside, report);
         } else if folder::is_own_file(&inside) {
             let _ = fs::remove_file(entry.path());
-        } else if home.symlink_metadata().is_err() {
-            let _ = fs::create_dir_all(home.parent().unwrap_or(report))
-                .and_then(|()| fs::rename(entry.path(), home));
+        } else if original.symlink_metadata().is_err() {
+            let _ = fs::create_dir_all(original.parent().unwrap_or(report))
+                .and_then(|()| fs::rename(entry.path(), original));
         }
     }
     let _ = fs::remove_dir(replaced.join(inside));

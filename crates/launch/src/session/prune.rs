@@ -21,7 +21,7 @@ const MOST_OLD: usize = 1000;
 const WINDOW_FACTOR: u64 = 3;
 
 pub struct Pruner {
-    home: PathBuf,
+    folder: PathBuf,
     keep: Keep,
     /// Set if a window may need them.
     session: Option<Session>,
@@ -53,9 +53,9 @@ enum Manner {
 }
 
 impl Pruner {
-    pub fn new(home: PathBuf, keep: Keep, session: Option<Session>) -> Self {
+    pub fn new(folder: PathBuf, keep: Keep, session: Option<Session>) -> Self {
         let session = session.filter(|session| session.about.kind == Kind::OnDemand);
-        Self { home, keep, session, ended: HashMap::new(), most_live: 1, largest: 0, active: 0 }
+        Self { folder, keep, session, ended: HashMap::new(), most_live: 1, largest: 0, active: 0 }
     }
 
     /// Gives the number of logs that it has removed.
@@ -78,7 +78,7 @@ impl Pruner {
 
     fn refresh(&mut self) {
         let (mut live, known) = (0, std::mem::take(&mut self.ended));
-        for path in logs::paths(&self.home) {
+        for path in logs::paths(&self.folder) {
             if let Some(&ended) = known.get(&path) {
                 self.ended.insert(path, ended);
                 continue;

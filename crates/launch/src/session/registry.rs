@@ -194,8 +194,8 @@ impl Session {
     }
 
     /// The right to open or save a window, for as long as the result lives.
-    pub fn turn(&self, patience: Duration) -> Result<File> {
-        lock_within(&self.folder.join(TURN), patience).map_err(|error| match error.kind() {
+    pub fn turn(&self, time_limit: Duration) -> Result<File> {
+        lock_within(&self.folder.join(TURN), time_limit).map_err(|error| match error.kind() {
             io::ErrorKind::NotFound => anyhow!("the session {} has just ended", self.name()),
             _ => anyhow!("another warplight is still starting or stopping the session {}", self.name()),
         })
@@ -221,10 +221,10 @@ impl Session {
     }
 }
 
-fn lock_within(path: &Path, patience: Duration) -> io::Result<File> {
+fn lock_within(path: &Path, time_limit: Duration) -> io::Result<File> {
     let (file, began) = (File::options().append(true).create(true).open(path)?, Instant::now());
     while let Err(TryLockError::WouldBlock) = file.try_lock() {
-        if began.elapsed() >= patience {
+        if began.elapsed() >= time_limit {
             return Err(io::ErrorKind::WouldBlock.into());
         }
         std::thread::sleep(Duration::from_millis(2));

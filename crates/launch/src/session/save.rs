@@ -46,12 +46,12 @@ pub struct Saved {
     pub unanswered: Vec<String>,
 }
 
-/// Copies the logs under `homes` into `report`, each as soon as it holds all that happened before
+/// Copies the logs under `sources` into `report`, each as soon as it holds all that happened before
 /// `moment`. `choose` says what to take of a log, if anything, and is told whether it is that complete.
 pub fn copy_logs(
-    homes: &[PathBuf],
+    sources: &[PathBuf],
     report: &Path,
-    (moment, mut patience): (i64, HandoverTimeout),
+    (moment, mut time_limit): (i64, HandoverTimeout),
     mut choose: impl FnMut(&JobLog, bool) -> Option<Excerpt>,
 ) -> Result<Vec<String>> {
     let raw = report.join(RAW_FOLDER);
@@ -60,10 +60,10 @@ pub fn copy_logs(
     fs::create_dir_all(&raw).and_then(|()| fs::create_dir_all(report.join(RUNS))).with_context(unwritable)?;
     File::options().append(true).create(true).open(report.join(MARKER)).with_context(unwritable)?;
 
-    let mut waiting: Vec<PathBuf> = homes.iter().flat_map(|home| logs::paths(home)).collect();
+    let mut waiting: Vec<PathBuf> = sources.iter().flat_map(|source| logs::paths(source)).collect();
     let (mut unanswered, mut reached) = (Vec::new(), HashMap::new());
     while !waiting.is_empty() {
-        let out_of_time = patience.since.elapsed() >= patience.in_all;
+        let out_of_time = time_limit.since.elapsed() >= time_limit.in_all;
         for mut log in std::mem::take(&mut waiting).into_iter().filter_map(JobLog::open) {
             let state = log.state();
             // One that has just ended may have written more since its header was read.
@@ -72,8 +72,8 @@ pub fn copy_logs(
             if behind.is_some() && state == WriterState::Running && !out_of_time {
                 let has_moved =
                     reached.insert(log.path.clone(), behind).is_some_and(|before| before != behind);
-                if has_moved && patience.restarts_on_progress {
-                    patience.since = Instant::now();
+                if has_moved && time_limit.restarts_on_progress {
+                    time_limit.since = Instant::now();
                 }
                 waiting.push(log.path);
                 continue;
@@ -86,7 +86,7 @@ pub fn copy_logs(
                     &log,
                     state,
                     behind.map(|time| moment - time),
-                    patience.in_all,
+                    time_limit.in_all,
                 ));
             }
             copy(Excerpt { alive: state.is_alive(), stands_alone: true, ..excerpt }, &mut log, &raw)
@@ -95,7 +95,7 @@ pub fn copy_logs(
         std::thread::sleep(if waiting.is_empty() { Duration::ZERO } else { POLL });
     }
     // A process that could not make a log has left an empty file, whose name says why.
-    for (path, _) in homes.iter().flat_map(|home| logs::RawFiles::of_running_job(home).failures) {
+    for (path, _) in sources.iter().flat_map(|source| logs::RawFiles::of_running_job(source).failures) {
         File::create(raw.join(path.file_name().unwrap_or_default())).with_context(unwritable)?;
     }
     Ok(unanswered)
@@ -108,11 +108,19 @@ fn copy(excerpt: Excerpt, log: &mut JobLog, raw: &Path) -> io::Result<()> {
     done.inspect_err(|_| drop(fs::remove_file(&draft)))
 }
 
-fn unanswered_line(log: &JobLog, state: WriterState, missing_ns: Option<i64>, patience: Duration) -> String {
+fn unanswered_line(
+    log: &JobLog,
+    state: WriterState,
+    missing_ns: Option<i64>,
+    time_limit: Duration,
+) -> String {
     let why = match state {
         WriterState::Stopped => format!("it is stopped (`kill -CONT {}` resumes it)", log.identity().pid),
         _ => {
-            format!("it or its GPU work is stuck, or needs more than `--timeout {}`", patience.as_secs_f64())
+            format!(
+                "it or its GPU work is stuck, or needs more than `--timeout {}`",
+                time_limit.as_secs_f64()
+            )
         }
     };
     let outcome = missing_ns.map_or("All that it recorded was saved".into(), |missing| {

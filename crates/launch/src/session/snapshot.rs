@@ -54,9 +54,9 @@ pub fn beside(report: &Path) -> OsString {
     pattern
 }
 
-/// Copies what the logs under `homes` hold. `launched` is what their launcher says, if it is known.
+/// Copies what the logs under `sources` hold. `launched` is what their launcher says, if it is known.
 pub fn take(
-    homes: &[PathBuf],
+    sources: &[PathBuf],
     launched: Option<Run>,
     output: Output,
     timeout: Option<Duration>,
@@ -64,7 +64,7 @@ pub fn take(
     let moment = clock::realtime();
     // The limit in time counts back from the job's last event, so that a hung job keeps what led there.
     let (mut active, mut age, mut first) = (0, 0, None::<Identity>);
-    for log in homes.iter().flat_map(|home| logs::all(home)) {
+    for log in sources.iter().flat_map(|source| logs::all(source)) {
         (active, age) =
             (active.max(log.reader.status(Status::ActiveAt)), log.reader.status(Status::KeepNanos));
         first = first.into_iter().chain([*log.identity()]).min_by_key(|identity| identity.began_ns);
@@ -86,10 +86,10 @@ pub fn take(
         (earliest, latest) = (earliest.min(from.max(kept)), latest.max(until));
         Some(Excerpt { from, until, ..Excerpt::default() })
     };
-    let copied = save::copy_logs(homes, &output.path, (moment, HandoverTimeout::of(timeout)), choose)
+    let copied = save::copy_logs(sources, &output.path, (moment, HandoverTimeout::of(timeout)), choose)
         .and_then(|unanswered| {
-            let earliest = earliest.min(copy_converted(homes, &output.path, wanted_since, &logged)?);
-            let runs = homes.iter().flat_map(|home| folder::runs(home).unwrap_or_default());
+            let earliest = earliest.min(copy_converted(sources, &output.path, wanted_since, &logged)?);
+            let runs = sources.iter().flat_map(|source| folder::runs(source).unwrap_or_default());
             let removed_processes = runs.map(|run| run.removed_processes).sum();
             let window = Window { start_ns: earliest, end_ns: Some(latest) };
             let run = launched.unwrap_or_else(|| unknown_run(first));
@@ -116,12 +116,12 @@ pub fn take(
 
 /// Copies the processes that ended after `from` and have no log any more, as a rank's launcher converts its
 /// own. Gives the time at which the earliest begins.
-fn copy_converted(homes: &[PathBuf], snapshot: &Path, from: i64, logged: &HashSet<String>) -> Result<i64> {
+fn copy_converted(sources: &[PathBuf], snapshot: &Path, from: i64, logged: &HashSet<String>) -> Result<i64> {
     let mut earliest = i64::MAX;
-    for home in homes {
-        for process in folder::processes(home)? {
+    for source in sources {
+        for process in folder::processes(source)? {
             if process.ended_ns >= from && !logged.contains(&process.id) {
-                folder::copy_process(home, snapshot, &process)?;
+                folder::copy_process(source, snapshot, &process)?;
                 let kept = process.windows.iter().flatten().next();
                 earliest = earliest.min(kept.map_or(process.began_ns, |window| window.start_ns));
             }

@@ -223,9 +223,9 @@ pub fn stop(group: &Group, timeout: Option<Duration>) -> Result<Option<SavedWind
     let mut held = close(group.members())?;
     held.extend(close(&group.latecomers()).unwrap_or_default());
     let Some(asked) = held.iter().find_map(|(session, _)| asked_of(session)) else { return Ok(None) };
-    let (patience, mut whole) = (HandoverTimeout::of(timeout), None::<Saved>);
+    let (time_limit, mut whole) = (HandoverTimeout::of(timeout), None::<Saved>);
     for (session, _) in &held {
-        match (&mut whole, save_pending(session, patience)?) {
+        match (&mut whole, save_pending(session, time_limit)?) {
             (Some(whole), Some(part)) => whole.unanswered.extend(part.unanswered),
             (None, part) => whole = part,
             (_, None) => {}
@@ -260,7 +260,7 @@ pub(super) fn stop_at_end(session: &Session, run: &Run, known: &KnownExits) -> R
 
 /// Closes the window, if there is one, and copies it into its report. Hold the session's turn. After a
 /// failure the window is still there, for another try.
-pub fn save_pending(session: &Session, patience: HandoverTimeout) -> Result<Option<Saved>> {
+pub fn save_pending(session: &Session, time_limit: HandoverTimeout) -> Result<Option<Saved>> {
     if !is_pending(session) {
         return Ok(None);
     }
@@ -275,7 +275,7 @@ pub fn save_pending(session: &Session, patience: HandoverTimeout) -> Result<Opti
         (log.identity().began_ns <= until).then_some(excerpt)
     };
     let unanswered =
-        save::copy_logs(&[session.logs().into()], &path, (until, patience), choose).map_err(|error| {
+        save::copy_logs(&[session.logs().into()], &path, (until, time_limit), choose).map_err(|error| {
             anyhow::anyhow!(
                 "{error:#}; the window is kept, so run `warplight stop` again once that is mended"
             )

@@ -42,7 +42,7 @@ pub fn write(launches: &[Launch<'_>], width: usize, out: &mut dyn Write) -> io::
             others.map(|(label, parts)| (label, parts.into_iter().flatten().collect::<Vec<_>>().join(", "))),
         );
         for (label, text) in lines.iter().filter(|(_, text)| !text.is_empty()) {
-            writeln!(out, "{}", grid.line(&[label, &*for_terminal(text)]))?;
+            writeln!(out, "{}", grid.line(&[*label, &*for_terminal(text)]))?;
         }
     }
     Ok(())

@@ -105,10 +105,10 @@ pub fn set_blocking(file: impl AsFd, blocking: bool) -> io::Result<()> {
 }
 
 /// Waits until one of them can be read or written without waiting, or has closed.
-pub fn wait(to_read: &[RawFd], to_write: &[RawFd], patience: Duration) {
+pub fn wait(to_read: &[RawFd], to_write: &[RawFd], time_limit: Duration) {
     let watch = |events| move |&fd: &RawFd| libc::pollfd { fd, events, revents: 0 };
     let mut watched: Vec<_> =
         to_read.iter().map(watch(libc::POLLIN)).chain(to_write.iter().map(watch(libc::POLLOUT))).collect();
     // SAFETY: the list is live, and of that length.
-    unsafe { libc::poll(watched.as_mut_ptr(), watched.len() as _, patience.as_millis() as _) };
+    unsafe { libc::poll(watched.as_mut_ptr(), watched.len() as _, time_limit.as_millis() as _) };
 }

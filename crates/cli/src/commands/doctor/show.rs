@@ -15,8 +15,8 @@ pub fn facts(machine: &Machine) -> String {
         let mut lines = String::new();
         for (label, values) in rows {
             for (place, value) in values.iter().enumerate() {
-                let label = if place == 0 { label } else { "" };
-                lines += &(grid.line(&[label, &for_terminal(value)]) + "\n");
+                let label = if place == 0 { *label } else { "" };
+                lines += &(grid.line(&[label, &*for_terminal(value)]) + "\n");
             }
         }
         lines

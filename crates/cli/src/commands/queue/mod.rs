@@ -62,8 +62,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     gpus.dedup_by_key(|gpu| Line::of(*gpu));
     let take = |gpu: GpuUuid| {
         let mut announcer = Announcer::default();
-        let patience = args.queue_timeout.map(|timeout| timeout.saturating_sub(began.elapsed()));
-        let taken = queue.take(gpu, patience, |obstacle| match obstacle {
+        let time_limit = args.queue_timeout.map(|timeout| timeout.saturating_sub(began.elapsed()));
+        let taken = queue.take(gpu, time_limit, |obstacle| match obstacle {
             Obstacle::Ahead(count) => announcer.tell(gpu, Waiting::Behind(count), began.elapsed()),
             Obstacle::Foreign(lock) => {
                 announcer.tell(gpu, Waiting::ForeignLock(lock.pid.unwrap_or(0)), began.elapsed())

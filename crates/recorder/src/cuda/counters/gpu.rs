@@ -116,7 +116,7 @@ impl Gpu {
         let began = Instant::now();
         let mut wait = Wait { counter, device: record.device, since: clock::realtime(), shown: None };
         let turn = wait.for_turn(facts.uuid)?;
-        let patience = counter.request.queue_timeout.unwrap_or_else(|| began.elapsed() + BUSY_TIMEOUT);
+        let time_limit = counter.request.queue_timeout.unwrap_or_else(|| began.elapsed() + BUSY_TIMEOUT);
         loop {
             record.queued = began.elapsed().as_nanos() as i64;
             let initialised = initialise(counter);
@@ -144,7 +144,7 @@ impl Gpu {
                 Err(failure) if failure.code() != Some(error::HARDWARE_BUSY) => {
                     return Err(Trouble::of(failure, cupti));
                 }
-                Err(failure) if began.elapsed() >= patience => {
+                Err(failure) if began.elapsed() >= time_limit => {
                     let (seconds, said) = (began.elapsed().as_secs_f64(), failure.describe(cupti));
                     let evidence = format!(
                         "{said} for {seconds:.1} s: a tool outside the queue has GPU {}",
