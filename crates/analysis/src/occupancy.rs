@@ -114,7 +114,7 @@ fn by_shared_memory(device: &Device, bytes: u64) -> u64 {
 /// PyTorch's traces leave this limit out of their device tables.
 fn block_slots(device: &Device) -> u32 {
     match (device.blocks_per_sm, device.compute_capability) {
-        (0, [..=3, _] | [7, 5] | [8, 1..=8] | [10, 7]) => 16,
+        (0, [0..=3, _] | [7, 5] | [8, 1..=8] | [10, 7]) => 16,
         (0, [8, 9] | [10, 1] | [11, 0] | [12, _]) => 24,
         (0, _) => 32,
         (known, _) => known,
