@@ -1,6 +1,7 @@
 """`warplight kernels` on the stand-ins, which fail any run that breaks the profiler's rules."""
 
 import json
+import sqlite3
 from pathlib import Path
 
 import pytest
@@ -373,3 +374,17 @@ def test_the_demo_is_counted(cuda):
     words = ["kernels", "-o", "run", "-c", "2", *QUICK, WARPLIGHT, "demo-workload"]
     report = Report("run", warplight(*words, env=cuda.env() | queue_env()))
     assert [outcome for _, outcome in outcomes(report)] == ["counted"] * 2
+
+
+def test_an_sqlite_export_has_the_tables_that_its_schema_has_no_name_for(cuda):
+    report = kernels(cuda, f"kernel,{SAXPY},2,6000")
+    warplight("export", "-o", "run.sqlite", "run")
+    database = sqlite3.connect("run.sqlite")
+    for table, columns in [
+        ("counters", "launch, metric, value"),
+        ("selections", "launch, outcome"),
+    ]:
+        query = f"select name, {columns} from {{{table}}} order by 2, 3"
+        assert (
+            database.execute(query.format(**{table: table})).fetchall() == report.sql(query) != []
+        )

@@ -100,7 +100,7 @@ enum Command {
     #[command(after_help = example("warplight explain job.log"))]
     Explain(explain::Args),
     /// Bring back a recording that a broken `--remote` run left on its host
-    #[command(after_help = example("warplight fetch gpu-host"))]
+    #[command(after_help = example("warplight fetch --remote gpu-host"))]
     Fetch(fetch::Args),
     /// Print a script that completes warplight's commands and flags in a shell
     #[command(after_help = example("warplight completions bash"))]
