@@ -93,7 +93,7 @@ impl Writer<'_, '_> {
             (self.lane(source, event.place)?, event.start_ns.saturating_sub(self.origin_ns));
         let (phase, name) = (if event.is_instant() { "i" } else { "X" }, own_name(event));
         self.begin(phase, name.as_deref().unwrap_or(event.name), lane, start_ns)?;
-        write!(self.out, ",\"cat\":\"{}\"", category(event.kind))?;
+        self.texts(&[",\"cat\":\"", category(event.kind), "\""])?;
         if !event.is_instant() {
             write!(self.out, ",\"dur\":{}", Micros(event.duration_ns))?;
         }
@@ -102,7 +102,7 @@ impl Writer<'_, '_> {
         for (place, (name, value)) in
             event.arguments().filter(|(name, _)| !implied || *name != "nvtx domain").enumerate()
         {
-            write!(self.out, "{}\"{name}\":", if place == 0 { "" } else { "," })?;
+            self.texts(&[if place == 0 { "\"" } else { ",\"" }, name, "\":"])?;
             match value {
                 Value::Int(number) => serde_json::to_writer(&mut *self.out, &number),
                 Value::Uint(number) => serde_json::to_writer(&mut *self.out, &number),
@@ -155,17 +155,24 @@ impl Writer<'_, '_> {
         Ok(pid)
     }
 
+    /// It is several times quicker than `write!`.
+    #[inline]
+    fn texts(&mut self, texts: &[&str]) -> io::Result<()> {
+        texts.iter().try_for_each(|text| self.out.write_all(text.as_bytes()))
+    }
+
     fn metadata(&mut self, what: &str, lane: (u32, i64), name: &str) -> io::Result<()> {
         self.begin("M", what, lane, 0)?;
         write!(self.out, ",\"args\":{}}}", json!({ "name": name }))
     }
 
     fn begin(&mut self, phase: &str, name: &str, (pid, tid): (u32, i64), start_ns: i64) -> io::Result<()> {
-        let (separator, start) = (std::mem::replace(&mut self.separator, ","), Micros(start_ns));
-        write!(
-            self.out,
-            "{separator}\n{{\"ph\":\"{phase}\",\"pid\":{pid},\"tid\":{tid},\"ts\":{start},\"name\":"
-        )?;
+        let separator = std::mem::replace(&mut self.separator, ",");
+        self.texts(&[separator, "\n{\"ph\":\"", phase, "\",\"pid\":"])?;
+        serde_json::to_writer(&mut *self.out, &pid)?;
+        self.texts(&[",\"tid\":"])?;
+        serde_json::to_writer(&mut *self.out, &tid)?;
+        write!(self.out, ",\"ts\":{},\"name\":", Micros(start_ns))?;
         Ok(serde_json::to_writer(&mut *self.out, name)?)
     }
 }
