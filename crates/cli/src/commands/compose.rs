@@ -9,6 +9,7 @@ use anyhow::Result;
 use serde_json::json;
 use warplight_core::text::for_terminal_lines;
 use warplight_launch::compose::{self, Finding, Outcome, Request};
+use warplight_output::json::pretty;
 
 use crate::console;
 
@@ -56,7 +57,7 @@ fn print(outcome: &Outcome, as_json: bool) -> Result<()> {
         let describe = |Finding { cause, blocks }: &Finding| json!({"id": cause.id, "evidence": cause.evidence, "fix": cause.fix, "blocks": blocks});
         let causes: Vec<_> = outcome.findings.iter().map(describe).collect();
         let written: Vec<_> = outcome.written.iter().map(|path| path.to_string_lossy()).collect();
-        text = format!("{:#}\n", json!({"causes": causes, "written": written}));
+        text = pretty(&json!({"causes": causes, "written": written}));
     } else {
         for Finding { cause, blocks } in &outcome.findings {
             let level = if *blocks { "error" } else { "warning" };

@@ -15,6 +15,7 @@ use warplight_core::shell;
 use warplight_core::text::counted;
 use warplight_launch::plan::{Lane, cupti_path};
 use warplight_launch::standing::{self, Standing, as_text};
+use warplight_output::json::pretty;
 use warplight_report::KnownExits;
 
 use crate::flags::{FLUSH_DEFAULT, flush_interval, lane};
@@ -110,7 +111,7 @@ impl Format {
         match self {
             Self::Shell => lines("", &|name, value| format!("export {name}={}", shell::quote(value))),
             Self::Dotenv => lines("", &|name, value| format!("{name}={value}")),
-            Self::Json => format!("{:#}\n", pairs.iter().copied().collect::<Value>()),
+            Self::Json => pretty(&pairs.iter().copied().collect::<Value>()),
             Self::Systemd => lines("[Service]\n", &|name, value| {
                 format!("Environment={}", quoted(&format!("{name}={}", value.replace('%', "%%"))))
             }),

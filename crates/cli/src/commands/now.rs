@@ -11,6 +11,7 @@ use warplight_core::units::parse_duration;
 use warplight_launch::session::find::Job;
 use warplight_launch::session::registry::Kind;
 use warplight_log::clock;
+use warplight_output::json::pretty;
 use warplight_output::now::{self as show, View};
 
 use crate::console;
@@ -47,7 +48,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         let odd = compare::odd_ones_out(&view.processes);
         let text = match (args.json, args.watch) {
             (true, true) => format!("{}\n", show::json(&view, &odd)),
-            (true, false) => format!("{:#}\n", show::json(&view, &odd)),
+            (true, false) => pretty(&show::json(&view, &odd)),
             (false, true) if io::stdout().is_terminal() => {
                 screenful(&show::text(&view, &odd, args.all, width))
             }

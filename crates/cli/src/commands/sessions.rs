@@ -11,6 +11,7 @@ use warplight_launch::session::registry::Kind;
 use warplight_launch::session::window;
 use warplight_log::clock;
 use warplight_output::grid::{Align, Grid};
+use warplight_output::json::pretty;
 use warplight_report::logs;
 
 use crate::console;
@@ -60,7 +61,7 @@ pub fn list(args: &Args) -> Result<ExitCode> {
         ]);
     }
     if args.json {
-        print(warplight_output::json::pretty(&json!({ "sessions": objects })))?;
+        print(pretty(&json!({ "sessions": objects })))?;
     } else if sessions.is_empty() {
         console::notice("no session of yours is running on this machine");
     } else {

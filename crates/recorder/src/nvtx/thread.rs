@@ -39,11 +39,12 @@ pub struct Thread {
     window_state: WindowState<'static>,
     /// The count of window edges that this thread last saw. It is odd while events are wanted.
     edges: u32,
-    /// That of the thread's last range.
-    state: State,
-    /// That count again if the fast path may be taken until it changes, and otherwise [`NO_EDGES`].
+    /// The same count if the fast path may be taken until it changes, and otherwise [`NO_EDGES`].
     fast_edges: u32,
-    /// A range of more ticks has no short record, or may break a rule of `--snapshot-on`.
+    /// The slot state that the thread's last range was opened with. It counts the thread's ranges.
+    state: State,
+    /// The most ticks that a range may last and still be logged by the fast path. A longer one does not fit the
+    /// short record, or may break a rule of `--snapshot-on`.
     longest_repeat: u64,
     has_trigger: bool,
     is_on_demand: bool,

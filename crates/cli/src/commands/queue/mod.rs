@@ -13,6 +13,7 @@ use warplight_core::units::parse_duration;
 use warplight_counters::Waiting;
 use warplight_launch::queue::{self, open};
 use warplight_launch::{Announcer, signals};
+use warplight_output::json::pretty;
 use warplight_queue::{GpuUuid, Line, Obstacle, Standing};
 
 use crate::console;
@@ -117,9 +118,8 @@ fn status(args: &Args) -> Result<()> {
     }
     if args.json {
         let foreign: Vec<_> = foreign.iter().map(|lock| json!({"pid": lock.pid})).collect();
-        text = format!(
-            "{:#}\n",
-            json!({"file": path, "shared": queue.place.shared, "gpus": objects, "foreign_locks": foreign})
+        text = pretty(
+            &json!({"file": path, "shared": queue.place.shared, "gpus": objects, "foreign_locks": foreign}),
         );
     }
     crate::stdout::print(text).map(drop)
