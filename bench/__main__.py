@@ -8,7 +8,7 @@ import tempfile
 from .rig import ROOT
 
 GROUPS = ["recording", "converting", "summarising", "importing", "exporting", "diagnosing"]
-GROUPS += ["scaling", "reaching", "analysing", "live", "counting"]
+GROUPS += ["scaling", "reaching", "analysing", "live", "counting", "stacking"]
 
 
 def main(names: list[str]) -> int:

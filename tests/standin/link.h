@@ -2,6 +2,7 @@
 // what happens. The driver knows nothing of records, and CUPTI nothing of scheduling.
 #pragma once
 
+#include <deque>
 #include <map>
 #include <string>
 
@@ -12,7 +13,7 @@ struct CUstream_st {
     uint32_t id;
     uint64_t free_at = 0;     // when its last operation ends
     uint64_t held_until = 0;  // when its last `busy` kernel ends
-    bool capturing = false;
+    CUgraph capturing = nullptr;
 };
 
 struct CUctx_st {
@@ -54,6 +55,20 @@ struct Launch {
     uint32_t graph = 0, node = 0;
 };
 
+}  // namespace standin
+
+struct CUgraphNode_st {
+    standin::Launch launch;
+    uint64_t duration;
+};
+
+struct CUgraph_st {
+    uint32_t id;
+    std::deque<CUgraphNode_st> nodes = {};
+};
+
+namespace standin {
+
 enum class Copy { HostToDevice, DeviceToHost, DeviceToDevice, PeerToPeer };
 
 class Tracer {
@@ -63,6 +78,8 @@ public:
     virtual void initialised() = 0;
     virtual void context_created(CUcontext) = 0;
     virtual void context_destroyed(CUcontext) = 0;
+    // A clone is first created, and then said to be one.
+    virtual void node_created(CUgraphNode, CUgraphNode original) = 0;
 
     virtual void kernel(const Slot&, const Launch&) = 0;
     virtual void copy(const Slot&, Copy, uint64_t bytes, uint64_t count) = 0;

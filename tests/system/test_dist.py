@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from harness import PROGRAMS, PYTHON, ROOT, TOOLS, Cuda, Report, run
 from sshd import WORK, assert_exact
+from stacking import call_stacks, check_own_stacks, with_gpu
 
 DIST = ROOT / "target/dist"
 RELEASE_TOOLS = ROOT / "target/release-tools"
@@ -95,6 +96,21 @@ def test_the_foreign_archive_records_under_qemu(unpacked, bare):
     stats = ["stats", "-r", "nvtx_sum", "-f", "csv", "run"]
     native = run(unpacked[NATIVE] / "bin/warplight", *stats).stdout
     assert run(*emulated(warplight), *stats).stdout == native
+
+
+def test_the_arm_archive_reads_pythons_and_native_stacks_under_qemu(unpacked, bare):
+    standin = ROOT / "target/standin/13.0-aarch64"
+    build("env", "CXX=aarch64-linux-gnu-g++", ROOT / "tests/standin/build", "13.0", standin)
+    env = bare | with_gpu(LD_LIBRARY_PATH=f"{standin}/driver:{standin}/cupti")
+    qemu = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"]
+    profile = [*qemu, unpacked["aarch64"] / "bin/warplight", "profile", "-f", "true", "-o", "run"]
+
+    python = ROOT / "target/system-tools/python/aarch64/bin/python"
+    check_own_stacks(Report("run", run(*profile, *qemu, python, PROGRAMS / "own_stacks.py", env=env)))
+
+    run(*profile, *qemu, standin / "workload", "kernel,k,1,10", "sync", env=env)
+    (stack,) = call_stacks(Report(), "cudaLaunchKernel")
+    assert "main" in [name for *_, name in stack] and "runtime_launch" in stack[-1][3]
 
 
 def test_a_client_of_another_architecture_sends_the_binary_shipped_beside_it(unpacked, host):

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 
 use warplight_core::text::duration;
+use warplight_report::stacks::SourceLine;
 use warplight_report::{Report, Result};
 
-use crate::analyze::model::{Activity, Cause, Estimate, Gpu, StepTimes, Tally};
-use crate::analyze::{Analysis, Choice, analyze, quoted, sounds_like_a_step};
+use crate::analyze::model::{Activity, Cause, Estimate, Gpu, LineRow, StepTimes, Tally};
+use crate::analyze::{Analysis, Choice, PATTERN, analyze, quoted, sounds_like_a_step, step_name};
 
 /// A change must be this many standard errors,
 const ERRORS: f64 = 3.0;
@@ -91,6 +92,9 @@ pub struct Diff {
     pub kernels: Vec<(String, Change)>,
     pub ranges_on_gpu: Vec<(String, Change)>,
     pub ranges_on_cpu: Vec<(String, Change)>,
+    /// The user's lines, by the work that they launched and by the launching threads' samples.
+    pub lines_on_gpu: Vec<(String, Change)>,
+    pub lines_on_cpu: Vec<(String, Change)>,
     pub notes: Vec<String>,
 }
 
@@ -106,7 +110,8 @@ pub fn analyze_both(runs: [&Report; 2], steps: Choice) -> Result<[Analysis; 2]> 
     // A run of one or two steps cannot show what its step is, and the other run can.
     for (run, other) in [(1, 0), (0, 1)] {
         let wanted = step_range(&both[other]).filter(|&range| step_range(&both[run]) != Some(range));
-        let Some(range) = wanted.filter(|range| both[run].ranges.iter().any(|(name, _)| name == range))
+        let Some(range) = wanted
+            .filter(|&range| range == PATTERN || both[run].ranges.iter().any(|(name, _)| name == range))
         else {
             continue;
         };
@@ -199,6 +204,8 @@ impl Diff {
             [Some(before), Some(after)] => Change { before, after, counts: [1.0; 2] },
             _ => summed(&elapsed),
         };
+        let lines = named_lines(runs);
+        let lines = lines.each_ref().map(Vec::as_slice);
         let mut diff = Self {
             step,
             steps: runs.each_ref().map(|run| steps(run).unwrap_or_default()),
@@ -214,6 +221,8 @@ impl Diff {
             kernels: paired(runs.each_ref().map(|run| &run.kernels[..]), |row| &row.time, per_step),
             ranges_on_gpu: paired(runs.each_ref().map(|run| &run.ranges[..]), |row| &row.gpu, per_step),
             ranges_on_cpu: paired(runs.each_ref().map(|run| &run.ranges[..]), |row| &row.cpu, per_step),
+            lines_on_gpu: paired(lines, |row| &row.gpu, per_step),
+            lines_on_cpu: paired(lines, |row| &row.cpu, per_step),
             notes: Vec::new(),
         };
         diff.ranges_on_gpu.retain(|(_, change)| change.before.value + change.after.value > 0.0);
@@ -257,7 +266,7 @@ impl Diff {
         let why = match found {
             _ if whole || self.step.is_some() => None,
             [Some(before), Some(after)] => {
-                Some(format!("The runs' steps differ ({} and {})", quoted(before), quoted(after)))
+                Some(format!("The runs' steps differ ({} and {})", step_name(before), step_name(after)))
             }
             [None, None] => Some("No steps were found".into()),
             _ => Some("Only one run has steps".into()),
@@ -346,6 +355,34 @@ fn longer_warm_up(runs: &[Analysis; 2]) -> Option<String> {
             duration(rise),
         )
     })
+}
+
+/// Both runs' lines, under names that they share. An edit moves lines, so where a function has as many in both
+/// runs, they are paired in order.
+fn named_lines(runs: &[Analysis; 2]) -> [Vec<(String, LineRow)>; 2] {
+    // Samples land on lines by chance, so only those that launch work say how a function has moved.
+    let mut launching: BTreeMap<(&str, &str), [Vec<u32>; 2]> = BTreeMap::new();
+    for (run, analysis) in runs.iter().enumerate() {
+        for (line, _) in analysis.lines.iter().filter(|(_, row)| row.gpu.count > 0) {
+            launching.entry((&line.file, &line.function)).or_default()[run].extend(line.line);
+        }
+    }
+    let name = |run: usize, line: &SourceLine| {
+        let Some(number) = line.line else { return line.to_string() };
+        let moved = launching
+            .get(&(&*line.file, &*line.function))
+            .filter(|[before, after]| before.len() == after.len());
+        let pair = moved.and_then(|both| {
+            both[run].binary_search(&number).ok().map(|place| (both[0][place], both[1][place]))
+        });
+        match pair {
+            Some((before, after)) if before != after => {
+                format!("{}:{before} → {after} in {}", line.file, line.function)
+            }
+            _ => format!("{line} in {}", line.function),
+        }
+    };
+    [0, 1].map(|run| runs[run].lines.iter().map(|(line, row)| (name(run, line), *row)).collect())
 }
 
 fn paired<R>(runs: [&[(String, R)]; 2], tally: fn(&R) -> &Tally, per_step: bool) -> Vec<(String, Change)> {

@@ -2,14 +2,17 @@
 
 pub mod analyze;
 mod busy;
+pub mod captured;
 pub mod diff;
 mod distribution;
+pub mod flame;
 mod groups;
 pub mod kernels;
 pub mod now;
 mod numbering;
 pub mod occupancy;
 pub mod projection;
+pub mod stacked;
 pub mod summaries;
 mod table;
 

@@ -30,16 +30,19 @@ pub struct Call {
     pub end_ns: i64,
     pub thread: u32,
     pub correlation: u32,
+    /// An `id` among the process's stacks.
+    pub stack: Option<u32>,
 }
 
 impl Call {
     #[inline]
     pub fn new(start_ns: i64, duration_ns: i64, thread: u32, correlation: u32) -> Self {
-        Self { start_ns, end_ns: start_ns.saturating_add(duration_ns), thread, correlation }
+        Self { start_ns, end_ns: start_ns.saturating_add(duration_ns), thread, correlation, stack: None }
     }
 
     fn columns() -> Select<ApiCall, impl Fn(&ApiCall) -> Self> {
-        select!(ApiCall { start_ns, duration_ns, thread, correlation } => Self::new(start_ns, duration_ns, thread, correlation))
+        select!(ApiCall { start_ns, duration_ns, thread, correlation, stack } =>
+            Self { stack, ..Self::new(start_ns, duration_ns, thread, correlation) })
     }
 
     /// Whether the other is this call, or one made inside it.
@@ -111,6 +114,11 @@ impl Launches {
             .min_by_key(distance)
     }
 
+    /// The stack of some work: that of its capture in a graph, or else that of its call.
+    pub fn stack_of(&self, operation: &Operation) -> Option<u32> {
+        operation.stack.or_else(|| self.call_of(operation)?.stack)
+    }
+
     /// The call that launched an operation, if it was recorded.
     pub fn call_of(&self, operation: &Operation) -> Option<&Call> {
         self.find(operation.correlation, operation.start_ns).map(|place| &self.calls[place])
@@ -123,6 +131,16 @@ pub struct Extent {
     pub start_ns: i64,
     pub end_ns: i64,
     pub operations: u64,
+}
+
+impl Extent {
+    pub fn with(self, other: Self) -> Self {
+        Self {
+            start_ns: self.start_ns.min(other.start_ns),
+            end_ns: self.end_ns.max(other.end_ns),
+            operations: self.operations + other.operations,
+        }
+    }
 }
 
 /// A range that launched GPU work.
@@ -203,7 +221,7 @@ impl<'a, T: Copy + Eq> Join<'a, T> {
         Self { launches, autograd, work: Vec::new(), spans: Vec::new(), streams, stacks }
     }
 
-    fn add_operation(&mut self, &Operation { start_ns, end_ns, stream, correlation }: &Operation) {
+    fn add_operation(&mut self, &Operation { start_ns, end_ns, stream, correlation, .. }: &Operation) {
         if let Some(call) = self.launches.find(correlation, start_ns) {
             let (own, stream) = (self.launches.calls[call].thread, self.streams.number(stream));
             for thread in [Some(own), self.autograd.waiter_of(own)].into_iter().flatten() {
@@ -272,11 +290,7 @@ impl<'a, T: Copy + Eq> Join<'a, T> {
                     .map(|(stream, extent)| (self.streams.values[stream], extent)),
             );
             streams.sort_unstable_by_key(|&(stream, _)| stream);
-            let whole = streams.iter().map(|&(_, extent)| extent).reduce(|a, b| Extent {
-                start_ns: a.start_ns.min(b.start_ns),
-                end_ns: a.end_ns.max(b.end_ns),
-                operations: a.operations + b.operations,
-            });
+            let whole = streams.iter().map(|&(_, extent)| extent).reduce(Extent::with);
             if let Some(gpu) = whole {
                 let &Span { start_ns, end_ns, level, children, is_recursive, tag, .. } = span;
                 visit(Projected {
@@ -355,7 +369,7 @@ mod tests {
     use super::*;
 
     fn call(correlation: u32, thread: u32, start_ns: i64, end_ns: i64) -> Call {
-        Call { start_ns, end_ns, thread, correlation }
+        Call { start_ns, end_ns, thread, correlation, stack: None }
     }
 
     fn range(thread: u32, start_ns: i64, duration_ns: i64, style: Style) -> Range {
@@ -389,6 +403,7 @@ mod tests {
             end_ns: 60,
             stream: Stream { device: 0, id: 7 },
             correlation: 1,
+            stack: None,
         });
         join.add_range(&Range { depth: 2, ..range(1, 10, 10, Style::PushPop) }, 0, "inner");
         join.add_range(&Range { depth: 1, ..range(1, 10, 10, Style::PushPop) }, 0, "middle");
@@ -419,7 +434,7 @@ mod tests {
             let launches = Launches::new((0..25).map(call_of).collect());
             let mut join = Join::new(&launches, Autograd::new(vec![1], 2));
             for &(correlation, id, start_ns, length) in &work {
-                join.add_operation(&Operation { start_ns, end_ns: start_ns + length, stream: Stream { device: 0, id }, correlation });
+                join.add_operation(&Operation { start_ns, end_ns: start_ns + length, stream: Stream { device: 0, id }, correlation, stack: None });
             }
             for (place, &(thread, start, length)) in ranges.iter().enumerate() {
                 join.add_range(&range(thread, start, length, Style::StartEnd), 0, place);

@@ -1,7 +1,7 @@
 //! The types of export, and the file that one goes to.
 
 use std::fs;
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail};
@@ -9,8 +9,9 @@ use clap::ValueEnum;
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use tempfile::NamedTempFile;
+use warplight_analysis::flame::{Flame, Weight};
 use warplight_core::text;
-use warplight_output::export::{Error, Export};
+use warplight_output::export::{Error, Export, flame};
 use warplight_output::file::{Draft, OutputFile, Replace};
 use warplight_report::{Report, folder};
 
@@ -24,6 +25,10 @@ pub enum Type {
     Sqlite,
     /// JSON as PyTorch's profiler writes it (.json)
     Kineto,
+    /// Stacks with their nanoseconds, a line each, for speedscope and flame graphs (.folded)
+    Folded,
+    /// The same for pprof (.pprof)
+    Pprof,
 }
 
 impl Type {
@@ -33,6 +38,8 @@ impl Type {
             Self::Perfetto => &["pftrace", "perfetto-trace", "perfetto"],
             Self::Sqlite => &["sqlite", "sqlite3", "db"],
             Self::Kineto => &["json"],
+            Self::Folded => &["folded", "collapsed"],
+            Self::Pprof => &["pprof", "pb"],
         }
     }
 
@@ -42,9 +49,36 @@ impl Type {
         Self::value_variants().iter().copied().find(fits)
     }
 
-    /// Writes to a stream, and gives the number of events. Temporary files go into `scratch`.
-    pub fn stream(self, reports: &[Report], scratch: &Path, out: &mut dyn Write) -> Result<u64, Error> {
+    pub fn is_of_stacks(self) -> bool {
+        matches!(self, Self::Folded | Self::Pprof)
+    }
+
+    /// Writes to a stream, and gives the number of events or stacks. Temporary files go into `scratch`. With no
+    /// `weight`, stacks have their GPU time, or their wall time if there is no GPU work.
+    pub fn stream(
+        self,
+        reports: &[Report],
+        weight: Option<Weight>,
+        scratch: &Path,
+        out: &mut dyn Write,
+    ) -> Result<u64, Error> {
+        let weight = weight.unwrap_or(if reports.iter().any(Report::has_gpu_work) {
+            Weight::Gpu
+        } else {
+            Weight::Wall
+        });
         exporting(reports, scratch, |export| match self {
+            Self::Folded => {
+                let (stacks, mut out) = (Flame::of(reports, weight)?, BufWriter::new(out));
+                flame::folded(&stacks, &mut out)?;
+                Ok(out.flush().map(|()| stacks.times.len() as u64)?)
+            }
+            Self::Pprof => {
+                let (stacks, mut packer) =
+                    (Flame::of(reports, weight)?, GzEncoder::new(out, Compression::fast()));
+                flame::pprof(&stacks, weight, &mut packer)?;
+                Ok(packer.finish().map(|_| stacks.times.len() as u64)?)
+            }
             Self::Perfetto => export.perfetto(out),
             Self::Kineto => export.kineto(out),
             Self::Sqlite => {
@@ -74,6 +108,7 @@ pub fn failure(error: Error, destination: impl std::fmt::Display) -> anyhow::Err
 
 pub struct Target {
     kind: Type,
+    pub weight: Option<Weight>,
     file: OutputFile,
 }
 
@@ -94,7 +129,7 @@ impl Target {
         }
         let advice = "add `-f true` to replace it, or choose another name with -o";
         let replace = if overwrite { Replace::Any } else { Replace::None { advice } };
-        Ok(Self { kind, file: OutputFile::check(&shown, replace)? })
+        Ok(Self { kind, weight: None, file: OutputFile::check(&shown, replace)? })
     }
 
     pub fn write(&self, reports: &[Report], quiet: bool) -> Result<()> {
@@ -103,7 +138,9 @@ impl Target {
         let bytes = draft.file.as_file().metadata()?.len();
         self.file.publish(draft)?;
         if !quiet {
-            let (events, megabytes) = (text::counted(events, "event", "events"), bytes as f64 / 1e6);
+            let (one, many) =
+                if self.kind.is_of_stacks() { ("stack", "stacks") } else { ("event", "events") };
+            let (events, megabytes) = (text::counted(events, one, many), bytes as f64 / 1e6);
             console::notice(format_args!("wrote {}: {events}, {megabytes:.1} MB", self.file.shown.display()));
             let processes = reports.iter().flat_map(|report| &report.processes);
             let users = processes.filter(|process| process.cuda.is_some()).count();
@@ -121,14 +158,14 @@ impl Target {
     fn fill(&self, reports: &[Report]) -> Result<(Draft, u64), Error> {
         let draft = self.file.draft()?;
         let folder = draft.file.path().parent().unwrap_or(self.file.path());
-        let events = if has_extension(&self.file.shown, "gz") {
+        let events = if has_extension(&self.file.shown, "gz") && self.kind != Type::Pprof {
             let mut packer = GzEncoder::new(draft.file.as_file(), Compression::fast());
-            let events = self.kind.stream(reports, folder, &mut packer)?;
+            let events = self.kind.stream(reports, self.weight, folder, &mut packer)?;
             packer.finish().map(|_| events)?
         } else if self.kind == Type::Sqlite {
             exporting(reports, folder, |export| export.sqlite(draft.file.path()))?
         } else {
-            self.kind.stream(reports, folder, &mut draft.file.as_file())?
+            self.kind.stream(reports, self.weight, folder, &mut draft.file.as_file())?
         };
         Ok((draft, events))
     }

@@ -43,6 +43,10 @@ pub struct Inputs {
     /// Take PyTorch's per-call suffixes, such as ", op_id = 7" and ", seq = 3", off the names of ranges
     #[arg(long, help_heading = "Filters")]
     fold: bool,
+    /// Installed packages whose lines count as your own, such as vllm
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',', alias = "own-package")]
+    own_packages: Vec<String>,
+
     /// How to put several hosts on one timeline: by matching NCCL collectives where there are any, or by wall clock alone
     #[arg(long, value_enum, default_value = "nccl", ignore_case = true)]
     align: Align,
@@ -83,6 +87,7 @@ impl Inputs {
             devices: self.device.clone(),
             ranges: self.range.clone(),
             fold: self.fold,
+            own_packages: self.own_packages.clone(),
         };
         // An empty or partial table would pass a slip of the finger off as an answer.
         self.check_present(&reports)?;
@@ -90,9 +95,7 @@ impl Inputs {
         for report in &mut reports {
             found.iter_mut().zip(report.restrict(&filter)?).for_each(|(found, here)| *found |= here);
         }
-        if reports.iter().all(|report| report.processes.is_empty())
-            && !(filter.pids.is_empty() && filter.ranks.is_empty())
-        {
+        if reports.iter().all(|report| report.processes.is_empty()) && !filter.ranks.is_empty() {
             bail!("no process matches both --process and --rank");
         }
         if let Some((name, _)) = self.range.iter().zip(found).find(|(_, found)| !found) {
@@ -106,7 +109,9 @@ impl Inputs {
         let processes = || reports.iter().flat_map(|report| &report.processes);
         let (pids, ranks): (BTreeSet<u32>, BTreeSet<Option<u32>>) =
             processes().map(|it| (it.pid, it.rank)).unzip();
-        let pid = self.process.iter().find(|pid| !pids.contains(pid)).map(|pid| format!("the pid {pid}"));
+        let is_sampled = |pid: u32| reports.iter().any(|report| report.has_sampled(pid).unwrap_or(false));
+        let pid = self.process.iter().find(|&&pid| !pids.contains(&pid) && !is_sampled(pid));
+        let pid = pid.map(|pid| format!("the pid {pid}"));
         let is_absent =
             |&&(first, last): &&(u32, u32)| ranks.range(Some(first)..=Some(last)).next().is_none();
         let rank = self.rank.iter().flat_map(RankSet::stretches).find(is_absent);
@@ -200,6 +205,9 @@ pub fn warn_reader(report: &Report) {
     }
     if let Some(line) = recording::untraced(report) {
         console::say(format_args!("note: {line}"));
+    }
+    for cause in recording::stack_causes(report) {
+        console::cause("note: ", &cause);
     }
     for cause in recording::recorded_causes(report) {
         console::cause("warning: ", &cause);

@@ -103,6 +103,17 @@ catalogue! {
         => "stop and join the threads that use CUDA before the program exits",
     RecorderFault "recorder-fault" (empties): "warplight's recorder has a bug, and the program ran on without some records"
         => "please report it, with this message and the output of `warplight doctor --save FILE`",
+    PythonUnknown "python-unknown": "the stacks have no Python frames" | "warplight cannot read this Python's stacks"
+        => "use a release build of CPython 3.9 to 3.15, or a later warplight",
+    StackReadRefused "stack-read-refused": "some threads have a state and no stack"
+        | "the kernel does not let warplight read a process's memory"
+        => "run the program as the same user as warplight, with no setuid program in between, and with\n\
+            `kernel.yama.ptrace_scope` at 0 or 1",
+    SymbolsMissing "symbols-missing": "some native frames have no name"
+        | "a program or library was stripped, or has changed or gone since it ran"
+        => "build it with `-g`, do not strip it, and leave it in place until the recording has ended",
+    StacksCut "stacks-cut": "later stacks lack their inner frames" | "the program has too many different stacks"
+        => "give `--keep-last` a larger size, or record less with `--cudabacktrace none` or `-s none`",
     ClockMismatch "clock-mismatch": "the times of GPU work do not agree with the host's"
         => "durations are right, but gaps between a launch and its kernel are not; stop whatever steps the clock,\n\
             or try another release: {install}\nthen add `--cupti {library}`",

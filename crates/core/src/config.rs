@@ -28,6 +28,8 @@ pub mod variable {
     pub(super) const SLOW: &str = "WARPLIGHT_SNAPSHOT_ON";
     pub(super) const MARK: &str = "WARPLIGHT_COMPLETE_MARK";
     pub(super) const KERNELS: &str = "WARPLIGHT_KERNELS";
+    pub(super) const STACKS: &str = "WARPLIGHT_STACKS";
+    pub(super) const SAMPLING: &str = "WARPLIGHT_SAMPLING";
 }
 
 pub const DEFAULT_FLUSH_INTERVAL: Duration = Duration::from_millis(250);
@@ -60,10 +62,76 @@ pub struct Sources {
     /// One record for each graph launch, in place of one for each node.
     pub whole_graphs: bool,
     pub allocations: bool,
+    /// The calls that get Python's stack, and those that get the native one.
+    pub python_stacks: CallKinds,
+    pub native_stacks: CallKinds,
+    pub sampling: Option<Sampling>,
 }
 
 impl Sources {
-    pub const DEFAULT: Self = Self { cuda: true, nvtx: true, whole_graphs: false, allocations: false };
+    pub const DEFAULT: Self = Self {
+        python_stacks: CallKinds::ALL,
+        native_stacks: CallKinds::ALL,
+        sampling: Some(Sampling::DEFAULT),
+        ..Self::WITHOUT_STACKS
+    };
+    pub const WITHOUT_STACKS: Self = Self {
+        cuda: true,
+        nvtx: true,
+        whole_graphs: false,
+        allocations: false,
+        python_stacks: CallKinds::NONE,
+        native_stacks: CallKinds::NONE,
+        sampling: None,
+    };
+}
+
+/// A set of the kinds of CUDA call that can have a stack.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CallKinds(u8);
+
+impl CallKinds {
+    pub const NONE: Self = Self(0);
+    pub const LAUNCHES: Self = Self(1);
+    /// Copies, memsets, allocations and releases.
+    pub const MEMORY: Self = Self(2);
+    pub const WAITS: Self = Self(4);
+    pub const ALL: Self = Self(7);
+
+    pub fn with(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+
+    pub fn meets(self, other: Self) -> bool {
+        self.0 & other.0 != 0
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sampling {
+    /// Samples a second.
+    pub frequency: u32,
+    pub has_python: bool,
+    /// The launcher reads its descendants, so they need no sampler of their own.
+    pub by_launcher: bool,
+}
+
+impl Sampling {
+    pub const DEFAULT: Self = Self { frequency: 100, has_python: true, by_launcher: false };
+    pub const MAX_FREQUENCY: u32 = 2000;
+
+    fn encode(self) -> String {
+        format!("{},{},{}", self.frequency, self.has_python, self.by_launcher)
+    }
+
+    fn decode(text: &str) -> Option<Self> {
+        let mut parts = text.split(',');
+        Some(Self {
+            frequency: parts.next()?.parse::<u32>().ok()?.clamp(1, Self::MAX_FREQUENCY),
+            has_python: parts.next()?.parse().ok()?,
+            by_launcher: parts.next()?.parse().ok()?,
+        })
+    }
 }
 
 /// What in the program opens and closes a window.
@@ -151,6 +219,10 @@ pub struct Launcher {
 }
 
 impl Launcher {
+    pub fn pid(&self) -> Option<u32> {
+        self.link.strip_prefix("/proc").ok()?.iter().next()?.to_str()?.parse().ok()
+    }
+
     fn encode(&self, report: &Path) -> OsString {
         [self.run.as_ref(), self.link.as_os_str(), report.as_os_str()].join(OsStr::new(":"))
     }
@@ -266,6 +338,11 @@ impl Config {
             (LAUNCHER, self.launcher.as_ref().map(|launcher| launcher.encode(&self.report))),
             (MARK, self.complete_mark.clone().map(Into::into)),
             (KERNELS, self.counters.clone().map(Into::into)),
+            (
+                STACKS,
+                Some(format!("{},{}", self.sources.python_stacks.0, self.sources.native_stacks.0).into()),
+            ),
+            (SAMPLING, self.sources.sampling.map(|sampling| sampling.encode().into())),
         ]
     }
 
@@ -280,6 +357,10 @@ impl Config {
         let on = |switch| record.split(',').any(|name| name == switch);
         let flush_ms = text(get, FLUSH).and_then(|text| text.parse().ok());
         let slow_rules = text(get, SLOW).unwrap_or_default();
+        let stacks = text(get, STACKS).unwrap_or_default();
+        let call_kinds = |place: usize| {
+            stacks.split(',').nth(place).and_then(|bits| bits.parse().ok()).map_or(CallKinds::NONE, CallKinds)
+        };
         Some(Self {
             complete_mark: path(get, MARK),
             sources: Sources {
@@ -287,6 +368,9 @@ impl Config {
                 nvtx: on("nvtx"),
                 whole_graphs: on("graphs"),
                 allocations: on("allocations"),
+                python_stacks: call_kinds(0),
+                native_stacks: call_kinds(1),
+                sampling: text(get, SAMPLING).and_then(|text| Sampling::decode(&text)),
             },
             flush_interval: flush_ms.map_or(DEFAULT_FLUSH_INTERVAL, Duration::from_millis),
             windows: path(get, WINDOWS),
@@ -332,7 +416,15 @@ mod tests {
             ["a,b", "d:step*"].map(|range| SlowRule { range: range.into(), limit: Duration::from_millis(2) });
         let full = Config {
             complete_mark: Some("../COMPLETE".into()),
-            sources: Sources { cuda: false, nvtx: false, whole_graphs: true, allocations: true },
+            sources: Sources {
+                cuda: false,
+                nvtx: false,
+                whole_graphs: true,
+                allocations: true,
+                python_stacks: CallKinds::WAITS,
+                native_stacks: CallKinds::MEMORY,
+                sampling: Some(Sampling { frequency: 7, has_python: false, by_launcher: true }),
+            },
             flush_interval: Duration::from_millis(7),
             windows: Some("/w".into()),
             trigger: Trigger::Range(CapturePattern("step@*".into())),

@@ -79,6 +79,47 @@ pub fn is_launch(call: &str) -> bool {
         .any(|it| call.contains(it))
 }
 
+/// Whether a Python function is one in which a thread waits for PyTorch's backward pass.
+pub fn waits_for_backward(function: &str) -> bool {
+    let own_name = function.rsplit('.').next().unwrap_or(function);
+    ["backward", "_engine_run_backward", "grad"].contains(&own_name)
+}
+
+/// The PyTorch operator or autograd node that a demangled function carries out, such as `aten::addmm`.
+pub fn pytorch_operator(function: &str) -> Option<String> {
+    /// The names of overloads that do not begin with a capital.
+    const OVERLOADS: [&str; 15] = [
+        "_out",
+        "_grad_input",
+        "_dtype_layout",
+        "_dtype",
+        "_device",
+        "_other",
+        "_dim",
+        "_dims",
+        "_int",
+        "_self",
+        "_input",
+        "_vec",
+        "_src",
+        "_value",
+        "_correction",
+    ];
+    if let Some(rest) = function.strip_prefix("torch::autograd::") {
+        let (node, _) = rest.trim_start_matches("generated::").split_once("::apply(")?;
+        return (!node.contains([':', '<'])).then(|| node.to_owned());
+    }
+    let (mut name, method) = function.strip_prefix("at::_ops::")?.split_once("::")?;
+    if !method.starts_with("call(") && !method.starts_with("redispatch(") {
+        return None;
+    }
+    if let Some(capital) = name.find(|c: char| c.is_ascii_uppercase()) {
+        name = name[..capital].strip_suffix('_').unwrap_or(name);
+    }
+    let plain = OVERLOADS.iter().find_map(|overload| name.strip_suffix(overload));
+    Some(format!("aten::{}", plain.unwrap_or(name)))
+}
+
 /// A name without the addresses that differ from run to run, as in `<built-in method to of Tensor object at 0x7bd7e0>`.
 pub fn without_addresses(name: &str) -> Cow<'_, str> {
     const LEAST_DIGITS: usize = 6;

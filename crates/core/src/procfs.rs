@@ -4,6 +4,9 @@ use std::fmt::Display;
 use std::fs;
 use std::ops::Range;
 
+/// The kernel's `PF_EXITING`.
+const EXITING: u64 = 4;
+
 pub struct Stat {
     pub pid: u32,
     pub name: String,
@@ -14,6 +17,10 @@ pub struct Stat {
     pub has_terminal: bool,
     /// It only waits to be reaped. A zombie with more threads has lost just its main one.
     pub is_dead: bool,
+    /// It has begun to exit, or has done so.
+    pub is_exiting: bool,
+    /// On a core, or waiting for one.
+    pub is_running: bool,
     /// By a signal or a debugger.
     pub is_stopped: bool,
     /// In the kernel's ticks since boot.
@@ -45,11 +52,24 @@ impl Stat {
             session: field(6).unwrap_or(0) as u32,
             has_terminal: field(7) != Some(0),
             is_dead: state == "Z" && field(20) == Some(1),
+            is_running: state == "R",
+            is_exiting: field(9).is_some_and(|flags| flags & EXITING != 0),
             is_stopped: state.eq_ignore_ascii_case("T"),
             forked_at: field(22)?,
             command_line: field(48).zip(field(49)).map(|(start, end)| start..end),
         })
     }
+}
+
+/// Every process that `/proc` shows.
+pub fn all() -> impl Iterator<Item = Stat> {
+    numbered_entries("/proc").filter_map(Stat::read)
+}
+
+/// The processes or threads in a folder of `/proc`.
+pub fn numbered_entries(folder: &str) -> impl Iterator<Item = u32> + use<> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
 }
 
 /// False if `/proc` belongs to another PID namespace, and so has other processes under our pids.

@@ -121,6 +121,8 @@ declare! {
         CONTEXT_CREATED = 1: "RESOURCE_CONTEXT_CREATED",
         CONTEXT_DESTROY_STARTING = 2: "RESOURCE_CONTEXT_DESTROY_STARTING",
         CUINIT_FINISHED = 5: "RESOURCE_CU_INIT_FINISHED",
+        NODE_CREATED = 13: "RESOURCE_GRAPHNODE_CREATED",
+        NODE_CLONED = 20: "RESOURCE_GRAPHNODE_CLONED",
         FATAL_ERROR = 1: "STATE_FATAL_ERROR" since 20,
     }
     constants driver_call "CUPTI_DRIVER_TRACE_CBID_" {
@@ -205,7 +207,8 @@ declare! {
         CONTEXT_ID: u32 = 48: "contextUid",
         CORRELATION: u32 = 64: "correlationId",
     }
-    record resource "CUpti_ResourceData" { CONTEXT: usize = 0: "context" }
+    record resource "CUpti_ResourceData" { CONTEXT: usize = 0: "context", DETAILS: usize = 16: "resourceDescriptor" }
+    record graph_event "CUpti_GraphData" { NODE: usize = 16: "node", ORIGINAL_NODE: usize = 24: "originalNode" }
     record set_access "cuMemSetAccess_params" { GRANTS: usize = 16: "desc", COUNT: usize = 24: "count" }
     record pool_set_access "cuMemPoolSetAccess_params" { GRANTS: usize = 8: "map", COUNT: usize = 16: "count" }
     record grant "CUmemAccessDesc" { LOCATION: [u32; 2] = 0: "location", FLAGS: u32 = 8: "flags" }

@@ -19,7 +19,28 @@ impl Context {
     }
 }
 
-/// The data of a driver API callback.
+/// A `CUgraphNode` that a callback gave. It is live until that callback has returned.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct GraphNode(pub(crate) usize);
+
+impl GraphNode {
+    /// The node that an event is about, and the one that it was cloned from.
+    ///
+    /// # Safety
+    /// `data` must be what CUPTI passed for a callback about a graph's node.
+    pub unsafe fn of_resource(data: *const c_void) -> [Option<Self>; 2] {
+        // SAFETY: the caller vouches for it, and its details are null or a `CUpti_GraphData`.
+        unsafe {
+            let details = read(data as usize, abi::resource::DETAILS);
+            [abi::graph_event::NODE, abi::graph_event::ORIGINAL_NODE].map(|field| {
+                let node = if details == 0 { 0 } else { read(details, field) };
+                (node != 0).then_some(Self(node))
+            })
+        }
+    }
+}
+
+/// The data of an API callback.
 #[derive(Clone, Copy)]
 pub struct Call<'a> {
     pub id: u32,
@@ -67,7 +88,8 @@ unsafe fn read<T: Copy>(base: usize, field: Field<T>) -> T {
 
 impl<'a> Call<'a> {
     /// # Safety
-    /// `data` must be what CUPTI passed for the driver's call `id`, and `'a` must end with that callback.
+    /// `data` must be what CUPTI passed for the driver's call `id`, and `'a` must end with that callback. For a
+    /// call of the runtime, `id` must be 0.
     pub unsafe fn new(id: u32, data: *const c_void) -> Self {
         Self { id, data: data as usize, lifetime: PhantomData }
     }

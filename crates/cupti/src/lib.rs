@@ -18,7 +18,7 @@ pub mod search;
 mod version;
 
 pub use activity::{Activities, Activity};
-pub use call::{Call, Context, LAUNCHES, Launch};
+pub use call::{Call, Context, GraphNode, LAUNCHES, Launch};
 pub use gpus::{Capability, Gpu};
 pub use library::{BufferComplete, BufferRequest, Callback, Code, Cupti, Subscriber};
 pub use version::Version;

@@ -7,7 +7,7 @@ use std::ptr::{null, null_mut};
 
 use crate::loading::{self, Loaded, functions};
 use crate::profiler_params::ProfilerFunctions;
-use crate::{Capability, Context, Launch, Version, abi};
+use crate::{Capability, Context, GraphNode, Launch, Version, abi};
 
 /// A `CUptiResult` other than success.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,6 +44,7 @@ functions! {
     cuptiEnableDomain(u32, usize, u32);
     cuptiGetCallbackName(u32, u32, *mut *const c_char);
     cuptiGetDeviceId(usize, *mut u32);
+    cuptiGetGraphNodeId(usize, *mut u64);
     cuptiGetResultString(u32, *mut *const c_char);
     cuptiGetStreamIdEx(*mut c_void, *mut c_void, u8, *mut u32);
     cuptiGetTimestamp(*mut i64);
@@ -170,6 +171,12 @@ impl Cupti {
     pub fn device_of(&self, context: Context) -> Result<u32, Code> {
         let mut id = 0;
         call!(self, cuptiGetDeviceId(context.0, &mut id)).map(|()| id)
+    }
+
+    /// The id that records give a graph's node.
+    pub fn node_id(&self, node: GraphNode) -> Option<u64> {
+        let mut id = 0;
+        call!(self, cuptiGetGraphNodeId(node.0, &mut id)).ok().map(|()| id)
     }
 
     /// Delivers the buffers whose records are all complete or, if `forced`, every buffer, with zero

@@ -7,7 +7,7 @@ use warplight_core::text::counted;
 use warplight_core::{CauseId, select};
 use warplight_cupti::Version;
 use warplight_report::losses::who;
-use warplight_report::{Ending, Exit, Process, Report, Run};
+use warplight_report::{Ending, Exit, Problem, Process, Report, Run};
 
 use crate::causes::Cause;
 use crate::facts::DriverFacts;
@@ -24,9 +24,29 @@ pub fn recorded_causes(report: &Report) -> Vec<Cause> {
     // The launchers of a job's ranks tend to have the same problem.
     let mut seen = std::collections::HashSet::new();
     found.retain(|cause| seen.insert((cause.id, cause.evidence.clone())));
+    found.extend(by_kind(report.processes.iter().map(|process| (process, &process.problems))));
+    found
+}
+
+/// The problems that cost only stacks or samples, one for each kind.
+pub fn stack_causes(report: &Report) -> Vec<Cause> {
+    let mut found = by_kind(report.processes.iter().map(|process| (process, &process.stack_problems)));
+    let known: Vec<CauseId> = report.processes.iter().flat_map(|it| &it.problems).map(|it| it.id).collect();
+    for problem in
+        report.samplers.iter().flat_map(|sampler| sampler.stack_problems.iter().chain(&sampler.problems))
+    {
+        if !known.contains(&problem.id) && found.iter().all(|cause| cause.id != problem.id) {
+            found.push(Cause::new(problem.id, format!("the sampler: {}", problem.detail), None));
+        }
+    }
+    found
+}
+
+fn by_kind<'a>(all: impl Iterator<Item = (&'a Process, &'a Vec<Problem>)>) -> Vec<Cause> {
+    let mut found = Vec::new();
     let mut by_id: BTreeMap<&str, (Vec<&Process>, Vec<&str>)> = BTreeMap::new();
-    for process in &report.processes {
-        for problem in &process.problems {
+    for (process, problems) in all {
+        for problem in problems {
             let (processes, details) = by_id.entry(problem.id.as_str()).or_default();
             if processes.last().is_none_or(|last| last.id != process.id) {
                 processes.push(process);

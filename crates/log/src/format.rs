@@ -133,6 +133,8 @@ pub enum Status {
     LastTableChunk = 17,
     /// When [`Status::CudaUpTo`] last moved on. Behind a long queue of work it lags, and yet keeps moving.
     CudaMovedAt = 25,
+    /// In a sampler's log, every sample from before this time is there.
+    SampledUpTo = 27,
 
     // Those of logs with a cap.
     /// Every record written since this time is still there.

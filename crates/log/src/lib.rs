@@ -39,6 +39,8 @@ pub const RAW_FOLDER: &str = "raw";
 pub const COMPLETE_MARK: &str = "COMPLETE";
 /// The extension of a log.
 pub const LOG_EXTENSION: &str = "log";
+/// The extension of a sampler's log. It is no process of the job, so whoever looks for those passes over it.
+pub const SAMPLER_EXTENSION: &str = "samples";
 /// Starts the extension of the empty file that a process leaves when it cannot write a log. The
 /// error number follows. An empty file fits on a full disk and under any file size limit.
 pub const FAILED_EXTENSION: &str = "errno";

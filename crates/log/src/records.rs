@@ -59,6 +59,20 @@ bodies! {
     14 => FirstRangeId { id: u64 }
     /// `cuInit` succeeded, this long after it had loaded us.
     15 => CudaReady { after_ns: i64 }
+    /// What frames mean by the name `aux`. `kind` is a [`FrameKind`](warplight_core::tables::labels::FrameKind).
+    /// Text: two parts with a zero byte between. They are a Python function and its file, a binary's path and its
+    /// identity, or a range and its domain. Other kinds have only the first.
+    16 => FrameName { kind: u64 }
+    /// The stack `aux` is the stack `parent` with one more frame. 0 is the empty stack. `value` is a line, an
+    /// address in a binary, or a range's number on its thread.
+    17 => StackFrame { parent: u32, name: u32, value: u64 }
+    /// What is at an address of the binary that has the name `aux`, for a reader who cannot see that file. Inlined
+    /// functions follow their caller. Text: the mangled function, a zero byte and its file.
+    18 => FrameSymbol { address: u64, line: u64 }
+    /// As a [`Problem`], for one that costs only stacks or samples.
+    19 => StackProblem {}
+    /// The log is a sampler's. `aux` is 1 if that runs inside the process that it reads.
+    20 => Sampler { frequency: u32, cores: u32 }
     /// In a log with a cap, a [`KernelName`] or an [`ApiName`], as `kind` says, for all of that stream's chunks.
     24 => LastingName { stream: u32, kind: u32 }
 }
@@ -134,8 +148,11 @@ bodies! {
     /// The result of the next API call, where it is not success.
     76 => ApiResult { result: u64 }
     /// A row of any table that has no record of its own. `aux`: the table's number. Text: its cells, as
-    /// [`warplight_core::tables::encoding`] writes them, with both times zero.
+    /// [`warplight_core::tables::encoding`] writes them, with both times zero. With [`REAL_TIME`] set in `aux`,
+    /// the times are not CUPTI's.
     77 => TableRow { start: i64, end: i64 }
+    /// The next API call or piece of GPU work has the stack `aux`.
+    78 => HasStack {}
 }
 
 // Counters. Times are real time.
@@ -197,6 +214,7 @@ impl Lasted {
 /// CUPTI's value for "no such device, stream or event".
 pub const NONE: u32 = u32::MAX;
 pub const DRIVER_API: u32 = 1 << 23;
+pub const REAL_TIME: u32 = 1 << 23;
 pub const HAS_COLOR: u32 = 1 << 8;
 
 /// How to read [`Attributes::payload`].

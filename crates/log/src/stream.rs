@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use warplight_core::tables::{Row, Texts, encoding};
 
 use crate::format::{self, CHECK_SEED, CHUNK_HEAD_WORDS, MAX_TEXT, RecordHead, Status, words_of};
-use crate::records::{Body, Lasted, Place, ShortRange, TableRow};
+use crate::records::{Body, Lasted, Place, REAL_TIME, ShortRange, TableRow};
 use crate::{Log, Mapping, Undisturbed};
 
 /// An ordered series of records. A log's first stream is its
@@ -28,12 +28,21 @@ impl Stream {
     }
 
     /// Appends a row of any table. Its start is on CUPTI's clock.
-    pub fn append_row<R: Row>(&mut self, mut row: R, texts: &Texts) {
+    pub fn append_row<R: Row>(&mut self, row: R, texts: &Texts) {
+        self.append_row_with(0, row, texts);
+    }
+
+    /// As [`Stream::append_row`], for a row that starts at a real time.
+    pub fn append_real_time_row<R: Row>(&mut self, row: R, texts: &Texts) {
+        self.append_row_with(REAL_TIME, row, texts);
+    }
+
+    fn append_row_with<R: Row>(&mut self, flags: u32, mut row: R, texts: &Texts) {
         let times = TableRow { start: row.start_ns(), end: row.start_ns().saturating_add(row.duration_ns()) };
         row.set_times(0, 0);
         let mut cells = Vec::new();
         encoding::encode_with_texts(row, texts, &mut cells);
-        self.append(R::TABLE.number, &times, &cells);
+        self.append(R::TABLE.number | flags, &times, &cells);
     }
 
     pub fn id(&self) -> u32 {

@@ -3,10 +3,11 @@
 use serde_json::{Value, json};
 use warplight_analysis::now::Process;
 use warplight_analysis::now::compare::Verdict;
-use warplight_core::tables::labels::Style;
+use warplight_analysis::stacked::state_in_words;
+use warplight_core::tables::labels::{Style, ThreadState};
 use warplight_core::text::{counted, for_terminal, long_duration, shortened};
 use warplight_report::logs::WriterState;
-use warplight_report::present::{GpuNow, RangeNow};
+use warplight_report::present::{GpuNow, RangeNow, SampledThread};
 
 use crate::grid::{Align, Grid};
 
@@ -23,6 +24,44 @@ pub struct View {
     /// The launcher has gone, and with it the clock of ranges that begin outside a window.
     pub times_are_bounds: bool,
     pub processes: Vec<Process>,
+    /// By host and pid. Some are of processes that have no log, such as a loader's workers.
+    pub sampled: Vec<SampledThread>,
+}
+
+impl View {
+    fn sampled_of(&self, process: &Process) -> &[SampledThread] {
+        let is_own = |threads: &&[SampledThread]| is_same(process, &threads[0]);
+        self.sampled_by_process().find(is_own).unwrap_or_default()
+    }
+
+    /// The threads of each sampled process that has no log.
+    fn unlogged(&self) -> impl Iterator<Item = &[SampledThread]> {
+        self.sampled_by_process().filter(|threads| !self.processes.iter().any(|it| is_same(it, &threads[0])))
+    }
+
+    fn sampled_by_process(&self) -> impl Iterator<Item = &[SampledThread]> {
+        self.sampled.chunk_by(|a, b| (&a.host, a.pid) == (&b.host, b.pid))
+    }
+}
+
+fn is_same(process: &Process, thread: &SampledThread) -> bool {
+    process.state.is_alive() && process.identity.pid == thread.pid && process.identity.host() == thread.host
+}
+
+fn sampled_json(threads: &[SampledThread]) -> Value {
+    let thread = |thread: &SampledThread| {
+        let line = thread.line.as_ref();
+        json!({
+            "id": thread.id,
+            "name": thread.name,
+            "state": thread.state.label(),
+            "blocked_on": thread.blocked_on,
+            "sampled_ns": thread.sampled_ns,
+            "source": line.map(|line| json!({ "file": line.file, "line": line.line, "function": line.function })),
+            "innermost": thread.innermost,
+        })
+    };
+    threads.iter().map(thread).collect()
 }
 
 pub fn json(view: &View, verdict: &Verdict) -> Value {
@@ -51,16 +90,22 @@ pub fn json(view: &View, verdict: &Verdict) -> Value {
             "id": identity.id(), "host": identity.host(), "pid": identity.pid, "rank": process.rank(),
             "command": identity.command(), "state": process.state.word(), "as_of_ns": process.as_of,
             "differs": verdict.differs(index), "outside_window": process.present.outside_window,
-            "threads": threads.collect::<Value>(), "gpus": gpus.collect::<Value>(),
+            "threads": threads.collect::<Value>(),             "sampled_threads": sampled_json(view.sampled_of(process)),
+        "gpus": gpus.collect::<Value>(),
             "gpu_overdue_ns": process.gpu_overdue_ns,
         })
     };
     let odd = view.processes.iter().enumerate().filter(|(index, _)| verdict.differs(*index));
+    let unlogged = view.unlogged().map(|threads| {
+        let first = &threads[0];
+        json!({ "host": first.host, "pid": first.pid, "command": first.command, "sampled_threads": sampled_json(threads) })
+    });
     json!({
         "time_ns": view.time,
         "times_are_bounds": view.times_are_bounds,
         "odd_ranks": odd.filter_map(|(_, process)| process.rank()).collect::<Value>(),
         "processes": view.processes.iter().enumerate().map(process).collect::<Value>(),
+        "other_processes": unlogged.collect::<Value>(),
     })
 }
 
@@ -95,7 +140,21 @@ pub fn text(view: &View, verdict: &Verdict, all: bool, width: usize) -> String {
         lines.push(String::new());
         page.process(&view.processes[index], verdict.differs(index), &mut lines);
     }
-    if let left_out @ 1.. = view.processes.len() - shown.len() {
+    // A shell that only waits for the program has nothing to tell.
+    let is_at_work =
+        |threads: &&[SampledThread]| all || threads.iter().any(|it| it.blocked_on != "child process");
+    let unlogged: Vec<&[SampledThread]> = view.unlogged().filter(is_at_work).collect();
+    for threads in unlogged.iter().take(page.limit(PROCESSES)) {
+        let SampledThread { command, pid, host, .. } = &threads[0];
+        lines.push(format!(
+            "\n{}  pid {pid} on {}  has not called CUDA or NVTX",
+            for_terminal(command),
+            for_terminal(host)
+        ));
+        page.sampled(threads, &mut lines);
+    }
+    let hidden = unlogged.len().saturating_sub(page.limit(PROCESSES));
+    if let left_out @ 1.. = view.processes.len() - shown.len() + hidden {
         lines.push(format!(
             "\nand {}; --all shows them",
             counted(left_out as u64, "more process", "more processes")
@@ -188,6 +247,31 @@ impl Page<'_> {
         parts.join("; ")
     }
 
+    /// Each thread's line. Those that are blocked outside the user's code are only counted.
+    fn sampled(&self, threads: &[SampledThread], lines: &mut Vec<String>) {
+        let tells = |it: &&SampledThread| {
+            self.all || it.id == it.pid || it.line.is_some() || it.state != ThreadState::Blocked
+        };
+        let shown: Vec<&SampledThread> = threads.iter().filter(tells).take(self.limit(THREADS)).collect();
+        for thread in &shown {
+            let mut words = state_in_words(thread.state, &thread.blocked_on);
+            if let Some(line) = &thread.line {
+                words += &format!(" at {line}");
+            }
+            if let Some(function) = &thread.innermost {
+                words += &format!(", in {function}");
+            }
+            let start = format!("  thread {} {} is ", thread.id, for_terminal(&thread.name));
+            lines.push(format!("{start}{}", self.fitted(&words, start.len())));
+        }
+        if let others @ 1.. = threads.len() - shown.len() {
+            lines.push(format!(
+                "  and {}",
+                counted(others as u64, "more sampled thread", "more sampled threads")
+            ));
+        }
+    }
+
     fn process(&self, process: &Process, differs: bool, lines: &mut Vec<String>) {
         let Process { identity, state, present, as_of, .. } = process;
         let rank = process.rank().map(|rank| format!("rank {rank}  ")).unwrap_or_default();
@@ -237,6 +321,7 @@ impl Page<'_> {
             }
             _ => {}
         }
+        self.sampled(self.view.sampled_of(process), lines);
         for gpu in &present.gpus {
             let work = &gpu.latest;
             let busy = busy_share(process, gpu)

@@ -2,16 +2,18 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use warplight_core::Identity;
-use warplight_core::config::{Config, Mode};
+use warplight_core::config::Config;
 use warplight_log::clock::Ticker;
 use warplight_log::{COMPLETE_MARK, Cap, Log, RAW_FOLDER, Windows, contact, failure_name};
 
 pub struct Destination {
     pub log: Log,
+    pub folder: PathBuf,
     pub windows: Option<Windows>,
+    pub windows_file: Option<PathBuf>,
     /// The launcher runs on this host, and looks after the logs of killed processes.
     pub has_launcher: bool,
 }
@@ -31,17 +33,17 @@ impl Destination {
 
         let folder = report.join(RAW_FOLDER);
         let identity = Identity::of_this_process();
-        let open_windows = || windows_file.as_deref().map(Windows::open).transpose();
         let create = || -> io::Result<Self> {
-            let windows = open_windows()?;
-            let cap = match config.mode.keep() {
-                Some(keep) => {
-                    Some(Cap { keep, windows: open_windows()?, window_limit: window_limit(&config.mode) })
-                }
-                None => None,
-            };
+            let windows = windows_file.as_deref().map(Windows::open).transpose()?;
+            let cap = Cap::of(&config.mode, windows_file.as_deref())?;
             let log = Log::create(&folder, identity, ticker, &config.storage, cap)?;
-            Ok(Self { log, windows, has_launcher: moved.is_some() })
+            Ok(Self {
+                log,
+                folder: folder.clone(),
+                windows,
+                windows_file: windows_file.clone(),
+                has_launcher: moved.is_some(),
+            })
         };
         match create() {
             Ok(destination) => {
@@ -64,11 +66,4 @@ impl Destination {
 
 fn is_gone(file: &Path) -> bool {
     fs::symlink_metadata(file).is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
-}
-
-fn window_limit(mode: &Mode) -> u64 {
-    match *mode {
-        Mode::OnDemand { window_limit } => window_limit,
-        _ => u64::MAX,
-    }
 }

@@ -13,6 +13,8 @@ mod panics;
 mod process;
 mod recorder;
 mod ring;
+mod sampling;
+mod stacks;
 mod thread_table;
 mod threads;
 

@@ -1,16 +1,19 @@
 //! What the threads of one process share: the log, its facts, its clock and the job's windows.
 
 use std::fmt::Display;
+use std::path::PathBuf;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use warplight_core::CauseId;
 use warplight_core::config::Config;
 use warplight_log::clock::{self, Ticker};
 use warplight_log::format::Status;
-use warplight_log::records::{Body, Problem, WindowEdge, Windowed};
+use warplight_log::records::{Body, Problem, Windowed};
 use warplight_log::{Log, Stream, Windows, tail};
+use warplight_stacks::sampler::Control;
+use warplight_stacks::tree::Facts;
 
 use crate::destination::Destination;
 use crate::lock;
@@ -28,11 +31,17 @@ pub struct Recorder {
     pub log: Arc<Log>,
     /// Set if the log has a cap.
     pub ring: Option<RingLogState>,
-    has_launcher: bool,
+    /// The launcher runs on this host, and sees the same files.
+    pub has_launcher: bool,
+    /// Where the log is, and the job's file of windows.
+    pub folder: PathBuf,
+    pub windows_file: Option<PathBuf>,
+    /// Set while this process has a sampler of its own.
+    pub sampler: OnceLock<&'static Control>,
     first_ticks: u64,
     logged_edges: AtomicU32,
     exited: AtomicBool,
-    facts: Mutex<Stream>,
+    pub facts: Facts,
     /// Streams of threads that have ended, so that a million short threads need no million chunks.
     spare_streams: Mutex<Vec<Stream>>,
 }
@@ -41,7 +50,8 @@ impl Recorder {
     pub fn start(config: &'static Config) -> Option<&'static Self> {
         let ticker = Ticker::choose();
         let first = ticker.reading();
-        let Destination { log, windows, has_launcher } = Destination::open(config, ticker)?;
+        let Destination { log, folder, windows, windows_file, has_launcher } =
+            Destination::open(config, ticker)?;
         let log = Arc::new(log);
         let recorder: &'static Self = Box::leak(Box::new(Self {
             ticker,
@@ -49,11 +59,14 @@ impl Recorder {
             windows,
             config,
             has_launcher,
+            folder,
+            windows_file,
+            sampler: OnceLock::new(),
             first_ticks: first.ticks,
             // Whoever saves a window of a log with a cap knows its edges.
             logged_edges: AtomicU32::new(if log.is_capped() { u32::MAX } else { 0 }),
             exited: AtomicBool::new(false),
-            facts: Mutex::new(Stream::new(log.clone())),
+            facts: Arc::new(Mutex::new(Stream::new(log.clone()))),
             ring: RingLogState::new(&config.mode, &log, ticker, first),
             spare_streams: Mutex::default(),
             log,
@@ -137,10 +150,7 @@ impl Recorder {
     #[cold]
     fn log_edges(&self, windows: &Windows, edges: u32) {
         let mut facts = lock(&self.facts);
-        for index in self.logged_edges.load(Acquire)..edges {
-            let edge = WindowEdge { index: index.into(), realtime: windows.edge(index) };
-            facts.append(windows.is_last_edge(index).into(), &edge, b"");
-        }
+        windows.log_edges(self.logged_edges.load(Acquire)..edges, &mut facts);
         self.logged_edges.fetch_max(edges, Release);
     }
 
@@ -172,6 +182,9 @@ impl Recorder {
 
     /// Writes the end mark. Other threads and later exit handlers may still record after it.
     pub fn exit(&'static self) {
+        if let Some(sampler) = self.sampler.get() {
+            sampler.stop();
+        }
         self.edges();
         if let Some(windows) = &self.windows {
             windows.forget(self.log.get(Status::Holds));

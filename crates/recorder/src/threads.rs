@@ -1,4 +1,4 @@
-//! Our own threads, which the program's signals never reach.
+//! Our own threads, which the program's signals never reach, and the names of the program's.
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, c_void};
@@ -32,6 +32,17 @@ pub fn spawn(name: &'static CStr, body: impl FnOnce() + Send + 'static) -> std::
             Err(std::io::Error::from_raw_os_error(error))
         }
     }
+}
+
+/// The calling thread's, as the kernel has them.
+pub fn id_and_name() -> (u32, Vec<u8>) {
+    let mut name = [0_u8; 17];
+    // SAFETY: the kernel writes at most 16 bytes of name, and the other call takes no argument.
+    let id = unsafe {
+        libc::prctl(libc::PR_GET_NAME, name.as_mut_ptr());
+        libc::syscall(libc::SYS_gettid)
+    };
+    (id as u32, CStr::from_bytes_until_nul(&name).unwrap_or_default().to_bytes().to_vec())
 }
 
 pub fn with_signals_blocked<T>(body: impl FnOnce() -> T) -> T {

@@ -1,10 +1,11 @@
 //! Narrowing a report, so that every later scan of it sees only some rows.
 
 use std::any::Any;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use warplight_core::patterns::RangePattern;
-use warplight_core::tables::{ApiCall, Batch, ColumnSet, Mark, Operation, Range, Row};
+use warplight_core::tables::labels::FrameKind;
+use warplight_core::tables::{ApiCall, Batch, ColumnSet, Frame, Mark, Operation, Range, Row, Shape};
 use warplight_core::{names, select};
 
 use crate::ownership::{Autograd, holds};
@@ -28,6 +29,8 @@ pub struct Filter {
     pub ranges: Vec<String>,
     /// Takes PyTorch's per-call suffixes off the names of ranges and marks.
     pub fold: bool,
+    /// Installed packages whose lines count as the user's own.
+    pub own_packages: Vec<String>,
 }
 
 impl Filter {
@@ -43,6 +46,8 @@ pub(crate) struct Location {
     duration_ns: i64,
     device: Option<u32>,
     owner: Owner,
+    /// For a node of a CUDA graph, the stack of its capture.
+    captured: Option<u32>,
 }
 
 enum Owner {
@@ -63,7 +68,14 @@ impl Location {
             (None, Some(correlation)) => Owner::Call(correlation),
             (None, None) => Owner::Nobody,
         };
-        Self { start_ns: row.start_ns(), duration_ns: row.duration_ns(), device: row.device(), owner }
+        let captured = if R::TABLE.shape == Shape::GpuWork { row.stack() } else { None };
+        Self {
+            start_ns: row.start_ns(),
+            duration_ns: row.duration_ns(),
+            device: row.device(),
+            owner,
+            captured,
+        }
     }
 
     pub fn of_work(work: &Operation) -> Self {
@@ -72,6 +84,7 @@ impl Location {
             duration_ns: work.end_ns.saturating_sub(work.start_ns),
             device: Some(work.stream.device),
             owner: Owner::Call(work.correlation),
+            captured: work.stack,
         }
     }
 }
@@ -80,7 +93,7 @@ impl Location {
 #[derive(Default)]
 pub(crate) struct CompiledFilter {
     pub filter: Filter,
-    window: Option<std::ops::Range<i64>>,
+    pub window: Option<std::ops::Range<i64>>,
     /// By process id, if there is a filter by range.
     inside: Option<HashMap<String, Inside>>,
     /// For each of the filter's ranges, whether the report has one.
@@ -99,6 +112,8 @@ pub(crate) struct Inside {
     calls: Vec<u32>,
     /// Those of the calls that other threads made meanwhile.
     pub other_calls: Vec<u32>,
+    /// The stacks of the graphs' nodes that were captured inside them.
+    captured: HashSet<u32>,
 }
 
 impl CompiledFilter {
@@ -139,6 +154,7 @@ impl CompiledFilter {
             ("duration_ns", R::INDEX == Range::INDEX && (by_range || self.window.is_some())),
             ("thread", by_range),
             ("correlation", by_range),
+            ("stack", by_range),
         ];
         let names: Vec<&str> =
             needed.into_iter().filter(|(_, is_needed)| *is_needed).map(|(name, _)| name).collect();
@@ -153,7 +169,7 @@ impl CompiledFilter {
 
     #[inline]
     pub fn passes(&self, inside: Option<&Inside>, location: &Location) -> bool {
-        let Location { start_ns, duration_ns, device, ref owner } = *location;
+        let Location { start_ns, duration_ns, device, ref owner, .. } = *location;
         let is_in_time = self.window.as_ref().is_none_or(|window| {
             let lasts_into = start_ns < window.start && start_ns.saturating_add(duration_ns) > window.start;
             window.contains(&start_ns) || lasts_into && matches!(owner, Owner::Nested(_))
@@ -195,32 +211,46 @@ impl Inside {
         let columns = select!(Range { name, domain, thread, start_ns, duration_ns });
         tables.scan(process, columns, |batch| {
             for range in batch.rows() {
-                for (wanted, found) in filter.ranges.iter().zip(&mut *found) {
-                    if is_named(wanted, &batch.texts[range.domain], &batch.texts[range.name]) {
-                        *found = true;
-                        stretches.push((
-                            range.thread,
-                            range.start_ns,
-                            range.start_ns.saturating_add(range.duration_ns),
-                        ));
-                    }
+                if names_range(filter, &batch.texts[range.domain], &batch.texts[range.name], found) {
+                    stretches.push((
+                        range.thread,
+                        range.start_ns,
+                        range.start_ns.saturating_add(range.duration_ns),
+                    ));
+                }
+            }
+        })?;
+        let mut captured = HashSet::new();
+        tables.scan(process, select!(Frame { id, parent, kind, name, domain }), |batch| {
+            for frame in batch.rows().filter(|frame| frame.kind == FrameKind::Range) {
+                let is_chosen =
+                    names_range(filter, &batch.texts[frame.domain], &batch.texts[frame.name], found);
+                if is_chosen || frame.parent.is_some_and(|parent| captured.contains(&parent)) {
+                    captured.insert(frame.id);
                 }
             }
         })?;
         if stretches.is_empty() {
-            return Ok(Self::default());
+            return Ok(Self { captured, ..Self::default() });
         }
         let times = merged(stretches.iter().map(|&(_, start, end)| (0, start, end)).collect());
         let mut inside = Self {
             stretches: merged(stretches),
             autograd: Autograd::of(tables, process)?,
             times,
+            captured,
             ..Self::default()
         };
         tables.scan(process, select!(ApiCall { thread, start_ns, correlation }), |batch| {
             for call in batch.rows().filter(|call| call.correlation != 0) {
                 let owner = Owner::Thread(call.thread);
-                if inside.holds(&Location { start_ns: call.start_ns, duration_ns: 0, device: None, owner }) {
+                if inside.holds(&Location {
+                    start_ns: call.start_ns,
+                    duration_ns: 0,
+                    device: None,
+                    owner,
+                    captured: None,
+                }) {
                     inside.calls.push(call.correlation);
                 } else if around(&inside.times, 0, call.start_ns).is_some_and(|it| holds(it, call.start_ns)) {
                     inside.other_calls.push(call.correlation);
@@ -234,6 +264,15 @@ impl Inside {
         Ok(inside)
     }
 
+    /// The stretches of a thread, or of the one that waits for it, that reach into some time.
+    pub fn stretches_of(&self, thread: u32, from: i64, to: i64) -> impl Iterator<Item = (i64, i64)> {
+        let thread = self.autograd.waiter_of(thread).unwrap_or(thread);
+        let first = self.stretches.partition_point(|stretch| (stretch.0, stretch.2) <= (thread, from));
+        let later =
+            self.stretches[first..].iter().take_while(move |stretch| stretch.0 == thread && stretch.1 < to);
+        later.map(|&(_, start, end)| (start, end))
+    }
+
     fn holds(&self, location: &Location) -> bool {
         let start = location.start_ns;
         let stretches = |thread: u32| {
@@ -241,7 +280,10 @@ impl Inside {
             threads.filter_map(move |thread| around(&self.stretches, thread, start))
         };
         match location.owner {
-            Owner::Call(id) => self.calls.binary_search(&id).is_ok(),
+            Owner::Call(id) => {
+                self.calls.binary_search(&id).is_ok()
+                    || location.captured.is_some_and(|it| self.captured.contains(&it))
+            }
             Owner::Thread(thread) => stretches(thread).any(|stretch| holds(stretch, start)),
             Owner::Nested(thread) => {
                 stretches(thread).any(|(_, end)| start.saturating_add(location.duration_ns) <= end)
@@ -269,6 +311,16 @@ fn around(stretches: &[(u32, i64, i64)], thread: u32, time: i64) -> Option<(i64,
     let after = stretches.partition_point(|stretch| (stretch.0, stretch.1) <= (thread, time));
     let &(owner, start, end) = stretches[..after].last()?;
     (owner == thread).then_some((start, end))
+}
+
+/// Whether any of the filter's ranges has this name. It marks those that do as `found`.
+fn names_range(filter: &Filter, domain: &str, name: &str, found: &mut [bool]) -> bool {
+    let mut is_chosen = false;
+    for (_, found) in filter.ranges.iter().zip(found).filter(|(wanted, _)| is_named(wanted, domain, name)) {
+        *found = true;
+        is_chosen = true;
+    }
+    is_chosen
 }
 
 /// The folded name counts too.

@@ -18,6 +18,7 @@ pub const EXTENSION: &str = "warplight";
 /// An empty file that marks a folder as a report. A launcher keeps it locked while it runs.
 pub const MARKER: &str = "WARPLIGHT";
 pub const PROCESSES: &str = "processes";
+pub const SAMPLERS: &str = "samplers";
 pub const RUNS: &str = "runs";
 pub const RANKS: &str = "ranks";
 /// Begins the name of the empty file by which a `torchrun` agent knows the reports of its attempts.
@@ -41,7 +42,7 @@ pub fn named(name: &Path) -> PathBuf {
 
 /// The entries of a report's folder that are warplight's. Anything else is the user's.
 pub fn own_entries() -> impl Iterator<Item = &'static str> {
-    TABLES.iter().map(|table| table.name).chain([PROCESSES, RUNS, RAW_FOLDER, RANKS, COMPLETE_MARK])
+    TABLES.iter().map(|table| table.name).chain([PROCESSES, SAMPLERS, RUNS, RAW_FOLDER, RANKS, COMPLETE_MARK])
 }
 
 /// Whether warplight wrote the file at this path within a report. Users keep files in its folders too.
@@ -53,7 +54,7 @@ pub fn is_own_file(inside: &Path) -> bool {
         _ if name.starts_with('.') && extension == "draft" => {
             is_id(stem) || stem.rsplit_once('-').is_some_and(|(process, _)| is_id(process))
         }
-        PROCESSES => is_id(stem) && extension == "json",
+        PROCESSES | SAMPLERS => is_id(stem) && extension == "json",
         RUNS => is_id(stem) && ["json", "windows"].contains(&extension) || name.starts_with(AGENT_PREFIX),
         RAW_FOLDER => is_id(stem),
         _ if inside.starts_with(RANKS) => {
@@ -136,7 +137,19 @@ pub(crate) fn has_launcher(report: &Path) -> bool {
 }
 
 pub fn processes(report: &Path) -> Result<Vec<Process>> {
-    let folder = report.join(PROCESSES);
+    described_in(report.join(PROCESSES))
+}
+
+pub(crate) fn samplers(report: &Path) -> Result<Vec<Process>> {
+    described_in(report.join(SAMPLERS))
+}
+
+/// The folder of a report that has the JSON files of samplers, or those of processes.
+pub(crate) fn descriptions(report: &Path, is_sampler: bool) -> PathBuf {
+    report.join(if is_sampler { SAMPLERS } else { PROCESSES })
+}
+
+fn described_in(folder: PathBuf) -> Result<Vec<Process>> {
     let processes = read_each_once(&folder, |it: &Process| &it.id)?;
     for process in &processes {
         for (table, checksums) in &process.checksums {

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use warplight_core::CauseId;
-use warplight_core::tables::TABLES;
+use warplight_core::tables::{Row, Sample, TABLES};
 
 use crate::parquet::count_rows;
 use crate::unconverted::known_by_name;
-use crate::{Problem, Process, Result, folder};
+use crate::{Problem, Process, Result, Sampler, folder};
 
 pub struct Inventory(Vec<Part>);
 
@@ -47,6 +47,9 @@ impl Inventory {
                 );
                 known_by_name(Path::new(id), Problem::new(CauseId::ReportDamaged, detail))
             });
+            if part.table == Sample::TABLE.name {
+                process.sampler = Some(Sampler::default());
+            }
             let stored = process.tables.entry(part.table.to_owned()).or_default();
             stored.rows += rows;
             stored.parts = stored.parts.max(part.number.saturating_add(1));

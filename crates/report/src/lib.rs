@@ -23,8 +23,10 @@ mod parquet;
 mod process;
 mod recovery;
 mod report;
+mod samples;
 mod scan;
 pub mod sorter;
+pub mod stacks;
 mod table_reader;
 mod threads;
 mod timeline;
@@ -37,7 +39,7 @@ pub use import::PassedOver;
 pub use logs::KnownExits;
 pub use process::{
     Busy, Clocks, Cuda, Device, EndedBy, Ending, Exit, ExportFilter, Losses, Named, Problem, Process, Run,
-    Stored, Window,
+    Sampler, Stored, Window,
 };
 pub use recovery::{conclude, mark_if_complete, recover};
 pub use report::Report;

@@ -8,7 +8,9 @@ use std::path::{Path, PathBuf};
 use warplight_core::text::for_terminal;
 use warplight_core::{Identity, Liveness};
 use warplight_log::format::Status;
-use warplight_log::{FAILED_EXTENSION, LOG_EXTENSION, Lock, LogReader, RAW_FOLDER, clock, tail};
+use warplight_log::{
+    FAILED_EXTENSION, LOG_EXTENSION, Lock, LogReader, RAW_FOLDER, SAMPLER_EXTENSION, clock, tail,
+};
 
 use crate::folder::RANKS;
 use crate::{Ending, Exit, Result, folder};
@@ -37,6 +39,8 @@ fn subfolders(folder: &Path) -> Vec<PathBuf> {
 #[derive(Default)]
 pub struct RawFiles {
     pub logs: Vec<PathBuf>,
+    /// The logs of samplers, which are no processes of the job.
+    pub samplers: Vec<PathBuf>,
     /// The empty files of processes that could not start a log, each with its error number.
     pub failures: Vec<(PathBuf, i32)>,
 }
@@ -68,9 +72,20 @@ impl RawFiles {
                 self.failures.push((path, errno));
             } else if path.extension().is_some_and(|it| it == LOG_EXTENSION) {
                 self.logs.push(path);
+            } else if is_samplers(&path) {
+                self.samplers.push(path);
             }
         }
     }
+
+    /// Those of processes, and then those of samplers.
+    pub fn all_logs(&self) -> Vec<PathBuf> {
+        [&self.logs[..], &self.samplers].concat()
+    }
+}
+
+pub fn is_samplers(log: &Path) -> bool {
+    log.extension().is_some_and(|it| it == SAMPLER_EXTENSION)
 }
 
 /// The error number in the name of the file that stands for a log that could not be made.
@@ -172,6 +187,7 @@ impl JobLog {
             && self.time(Status::WrittenUpTo).is_some_and(|time| clock::realtime() - time < LATE_NS);
         match self.identity().liveness() {
             _ if self.reader.is_excerpt() => ended,
+            _ if is_closed_sampler(&self.reader) => ended,
             Liveness::Ended => ended,
             // An exec leaves the pid alive.
             Liveness::Running if self.reader.is_mapped() && is_unlocked() => ended,
@@ -187,7 +203,10 @@ impl JobLog {
 
     /// Every event from before this time is in the file. `None` if each is there at once.
     pub fn written_up_to(&self) -> Option<i64> {
-        [Status::CudaUpTo, Status::WrittenUpTo].into_iter().filter_map(|status| self.time(status)).min()
+        [Status::CudaUpTo, Status::WrittenUpTo, Status::SampledUpTo]
+            .into_iter()
+            .filter_map(|status| self.time(status))
+            .min()
     }
 
     /// Its process, for a message.
@@ -201,6 +220,11 @@ impl JobLog {
         };
         format!("{} (pid {}{place}{rank})", for_terminal(&identity.command()), identity.pid)
     }
+}
+
+/// A sampler writes nothing after its end mark, even if its process lives on.
+fn is_closed_sampler(reader: &LogReader) -> bool {
+    reader.time(Status::SampledUpTo).is_some() && reader.time(Status::ExitedAt).is_some()
 }
 
 /// What a launcher knows about its job that the logs do not say.
@@ -236,7 +260,7 @@ impl WriterEnd {
                 }
                 _ => unmarked(Ending::Cut),
             },
-            _ if reader.is_excerpt() => unmarked(Ending::Cut),
+            _ if reader.is_excerpt() || is_closed_sampler(reader) => unmarked(Ending::Cut),
             Liveness::Running => Self { alive_until: Some(clock::realtime()), ..unmarked(Ending::Running) },
             _ if known.writers_ended && reader.lock() != Lock::Held => unmarked(Ending::Cut),
             Liveness::OtherNamespace

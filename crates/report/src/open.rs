@@ -60,6 +60,7 @@ impl Report {
         let inventory = Inventory::take(&folder)?;
         let unconverted = reading.unconverted(&folder)?;
         let mut processes = folder::processes(&folder)?;
+        processes.extend(folder::samplers(&folder)?);
         let known = processes.iter().chain(unconverted.iter().map(|(process, _)| process));
         let orphans = inventory.without_json(&known.map(|process| &*process.id).collect())?;
         processes.extend(orphans);
@@ -110,7 +111,7 @@ impl Report {
         let mut sources = Vec::new();
         for (number, folder) in reports.into_iter().enumerate() {
             let mut report = Self::open_own(folder, reading)?;
-            for mut process in report.processes {
+            for mut process in report.processes.into_iter().chain(report.samplers) {
                 let log = report.tables.logs.remove(&process.id);
                 if tables.other_folders.contains_key(&process.id) {
                     let unique = format!("{}/{number}", process.id);

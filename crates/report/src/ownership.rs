@@ -99,6 +99,11 @@ impl Autograd {
     }
 }
 
+/// Whether a range or an operator has the name of a step of PyTorch's backward pass.
+pub(crate) fn is_backward_operator(name: &str) -> bool {
+    Role::of(name) == Role::BackwardOperator
+}
+
 impl Role {
     fn of(name: &str) -> Self {
         let word = name.split(',').next().unwrap_or(name).trim_end_matches(|c: char| c.is_ascii_digit());

@@ -1,4 +1,4 @@
-//! The JSON files of a report: one for each process image, and one for each launcher.
+//! The JSON files of a report: one for each process image, each sampler and each launcher.
 //!
 //! Readers ignore keys that they do not know and default those that are missing, so keys can be added.
 
@@ -57,9 +57,26 @@ pub struct Process {
     pub unfinished_ranges: u64,
     pub losses: Losses,
     pub problems: Vec<Problem>,
+    /// Those that cost only stacks or samples.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub stack_problems: Vec<Problem>,
+    /// Set if this describes a sampler, and no process of the job. Its ids are those of the process that it ran in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sampler: Option<Sampler>,
     pub tables: BTreeMap<String, Stored>,
     /// By table, the CRC-32 of each part's file. Older reports have none.
     pub checksums: BTreeMap<String, Vec<u32>>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Sampler {
+    /// The samples a second that it aimed at.
+    pub frequency: u32,
+    /// How many cores it was allowed to run on.
+    pub cores: u32,
+    /// It ran in a process of the job, and not in the launcher.
+    pub in_process: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

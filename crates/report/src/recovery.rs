@@ -16,9 +16,9 @@ use warplight_log::{suits_mappings, tail};
 
 use crate::batch::{AnyBatch, Batcher};
 use crate::convert::{Snapshot, open_log};
-use crate::folder::{self, PROCESSES};
+use crate::folder;
 use crate::job::{self, RECEIPTS};
-use crate::logs::{KnownExits, RawFiles};
+use crate::logs::{self, KnownExits, RawFiles};
 use crate::parquet::{TableWriters, write_empty};
 use crate::threads::join;
 use crate::unconverted::{self, FoundLog};
@@ -52,8 +52,9 @@ pub fn recover(name: &Path, known: &KnownExits, progress: Progress<'_>) -> Resul
 /// Marks the report as complete, unless a log waits in it or has yet to come. A process that starts a log
 /// removes the mark.
 pub fn mark_if_complete(report: &Path) {
-    let is_done =
-        || RawFiles::list(report).is_ok_and(|raw| raw.logs.is_empty()) && !folder::awaits_window(report);
+    let is_done = || {
+        RawFiles::list(report).is_ok_and(|raw| raw.all_logs().is_empty()) && !folder::awaits_window(report)
+    };
     let mark = report.join(warplight_log::COMPLETE_MARK);
     // The second look catches a log that was started before the mark was there to remove.
     if is_done() && File::create_new(&mark).is_ok() && !is_done() {
@@ -69,8 +70,8 @@ fn convert_ended(
     progress: Progress<'_>,
 ) -> Result<Failures> {
     let files = RawFiles::list(folder)?;
-    for log in &files.logs {
-        tail::complete_log(log);
+    for log in files.all_logs() {
+        tail::complete_log(&log);
     }
     let (mut logs, _) = unconverted::inspect(files, known)?;
     // A running flight recorder may yet remove a log to stay within its limit, which it could not do with tables.
@@ -97,7 +98,9 @@ fn convert_ended(
 fn convert(log: &FoundLog, report: &Path, advance: &mut dyn FnMut(f64)) -> Result<()> {
     let _turn = take_turn(&log.path)?;
     let reader = open_log(&log.path)?;
-    let (id, processes) = (reader.preamble().identity.id(), report.join(PROCESSES));
+    let id = reader.preamble().identity.id();
+    let is_sampler = logs::is_samplers(&log.path);
+    let processes = folder::descriptions(report, is_sampler);
     let process = match folder::read_json::<Process>(&folder::json(&processes, &id)) {
         Ok(converted) => converted,
         Err(_) => {
@@ -108,7 +111,9 @@ fn convert(log: &FoundLog, report: &Path, advance: &mut dyn FnMut(f64)) -> Resul
             process
         }
     };
-    if let Some(rank_dir) = log.path.ancestors().nth(2).filter(|home| *home != report) {
+    if let Some(rank_dir) = log.path.ancestors().nth(2).filter(|home| *home != report)
+        && !is_sampler
+    {
         let receipts = rank_dir.join(RECEIPTS);
         let _ = fs::create_dir_all(&receipts).and_then(|()| File::create(receipts.join(&id)));
     }

@@ -18,6 +18,8 @@ pub struct Report {
     /// By rank, and then in the order in which they began. Their times, like those of runs and of
     /// rows, are on the job's common [clock](Self::clock).
     pub processes: Vec<Process>,
+    /// What sampled those processes and the others of the job. Each has rows of its own.
+    pub samplers: Vec<Process>,
     pub runs: Vec<Run>,
     /// The entries of a folder that add nothing to the report.
     pub passed_over: Vec<PassedOver>,
@@ -33,8 +35,10 @@ pub struct Report {
 impl Report {
     pub(crate) fn new(tables: TableReader, mut processes: Vec<Process>, runs: Vec<Run>) -> Self {
         processes.sort_by_key(|process| (process.rank, process.began_ns, process.pid));
+        let samplers = processes.extract_if(.., |process| process.sampler.is_some()).collect();
         let mut report = Self {
             processes,
+            samplers,
             runs,
             passed_over: Vec::new(),
             tables,

@@ -11,7 +11,7 @@ use warplight_core::tables::{Batch, Row, Rows, Select};
 
 use crate::batch::{AnyBatch, Batcher};
 use crate::convert::Snapshot;
-use crate::folder::{self, PROCESSES};
+use crate::folder;
 use crate::parquet::{Wanted, read_part};
 use crate::{Error, HostClock, Process, Result};
 
@@ -104,7 +104,8 @@ impl TableReader {
         }
         // The writer has ended since the report was opened. Its log has been converted, or a flight recorder
         // has removed it.
-        let json = folder::json(&self.folder_of(process).join(PROCESSES), self.stored_id(process));
+        let descriptions = folder::descriptions(self.folder_of(process), process.sampler.is_some());
+        let json = folder::json(&descriptions, self.stored_id(process));
         if json.exists() {
             let converted: Process = folder::read_json(&json)?;
             for part in 0..converted.stored::<R>().parts {

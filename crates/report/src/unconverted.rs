@@ -11,9 +11,9 @@ use warplight_core::progress::Progress;
 
 use crate::batch::Batcher;
 use crate::convert::{Snapshot, open_log};
-use crate::logs::{KnownExits, RawFiles, WriterEnd};
+use crate::logs::{self, KnownExits, RawFiles, WriterEnd};
 use crate::threads::run_on_threads;
-use crate::{Error, FORMAT_VERSION, Problem, Process, Result, cause_of_write};
+use crate::{Error, FORMAT_VERSION, Problem, Process, Result, Sampler, cause_of_write};
 
 /// Each conversion has two threads and its own batches, so more would cost memory.
 const MAX_AT_ONCE: usize = 4;
@@ -31,6 +31,7 @@ pub(crate) struct FoundLog {
 
 /// The logs that can be read, and a process for each of the others.
 pub(crate) fn inspect(files: RawFiles, known: &KnownExits) -> Result<(Vec<FoundLog>, Vec<Process>)> {
+    let logs = files.all_logs();
     let mut unreadable = Vec::new();
     for (path, errno) in files.failures {
         let error = io::Error::from_raw_os_error(errno);
@@ -40,12 +41,14 @@ pub(crate) fn inspect(files: RawFiles, known: &KnownExits) -> Result<(Vec<FoundL
 
     let mut found = Vec::new();
     let mut last_images = HashMap::new();
-    for path in files.logs {
+    for path in logs {
         match open_log(&path) {
             Ok(reader) => {
                 let identity = *reader.identity();
                 let last = last_images.entry((identity.host, identity.pid)).or_insert(0);
-                *last = identity.began_ns.max(*last);
+                if !logs::is_samplers(&path) {
+                    *last = identity.began_ns.max(*last);
+                }
                 let log = FoundLog {
                     end: WriterEnd::of(&reader, known),
                     is_capped: reader.is_capped() && !reader.is_excerpt(),
@@ -136,6 +139,7 @@ pub(crate) fn known_by_name(path: &Path, problem: Problem) -> Process {
         began_ns,
         ended_ns: began_ns,
         problems: vec![problem],
+        sampler: logs::is_samplers(path).then(Sampler::default),
         ..Process::default()
     }
 }

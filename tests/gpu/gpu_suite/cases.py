@@ -16,6 +16,7 @@ from . import (
     live,
     overhead,
     replay,
+    stacks,
     threads,
     training,
 )
@@ -67,6 +68,9 @@ CASES = [
     # Python, where each process takes seconds to start.
     Case("fixtures-pytorch", fixtures.of_pytorch, 60, "Do the saved buffers agree with the report?"),
     Case("pytorch", accuracy.pytorch, 50, "Are counts and times right for PyTorch?"),
+    Case("stacks-pytorch", stacks.pytorch, 40, "Does PyTorch's work have its line and operator?"),
+    Case("stacks-graph", stacks.graph, 40, "Do a graph's kernels keep their capture's lines?"),
+    Case("stacks-cupy", stacks.cupy, 40, "Does CuPy's work have its line?"),
     Case("dataloader", frameworks.dataloader, 40, "Are forked workers unharmed, and recorded?"),
     Case("beside-torch", delivery.beside_torch_profiler, 40, "What happens beside torch.profiler?"),
     Case("jax", frameworks.jax, 60, "Is every step of a JAX program recorded?"),

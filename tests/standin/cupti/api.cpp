@@ -138,6 +138,12 @@ CUptiResult cuptiGetDeviceId(CUcontext context, uint32_t* id) {
     return context ? answer(id, context->device) : CUPTI_ERROR_INVALID_DEVICE;
 }
 
+CUptiResult cuptiGetGraphNodeId(CUgraphNode node, uint64_t* id) {
+    check_process(__func__);
+    if (!node) return CUPTI_ERROR_INVALID_PARAMETER;
+    return answer(id, uint64_t(node->launch.graph) << 32 | node->launch.node);
+}
+
 CUptiResult cuptiGetStreamIdEx(CUcontext context, CUstream stream, uint8_t, uint32_t* id) {
     check_process(__func__);
     if (!stream || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD) {

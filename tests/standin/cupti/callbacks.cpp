@@ -103,6 +103,16 @@ void Recorder::context_destroyed(CUcontext context) {
     reload_modules();
 }
 
+void Recorder::node_created(CUgraphNode node, CUgraphNode original) {
+    CUpti_GraphData graph{};
+    graph.node = node;
+    CUpti_ResourceData data{};
+    data.resourceDescriptor = &graph;
+    notify(CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED, &data);
+    graph.originalNode = original;
+    if (original) notify(CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_GRAPHNODE_CLONED, &data);
+}
+
 // After a fatal error CUPTI shuts itself down, whether or not it can say so.
 void Recorder::fatal_error() {
 #if HAS_STATE_DOMAIN

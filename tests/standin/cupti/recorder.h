@@ -35,6 +35,7 @@ public:
     void initialised() override;
     void context_created(CUcontext) override;
     void context_destroyed(CUcontext) override;
+    void node_created(CUgraphNode, CUgraphNode original) override;
     void kernel(const Slot&, const Launch&) override;
     void copy(const Slot&, Copy, uint64_t bytes, uint64_t count) override;
     void fill(const Slot&, uint32_t value, uint64_t bytes) override;

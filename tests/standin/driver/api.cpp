@@ -322,9 +322,37 @@ CUresult cuLaunchKernel(CUfunction function, unsigned gx, unsigned gy, unsigned 
         if (!gx || !gy || !gz || !threads || threads > gpu::kThreadsPerBlock) {
             return CUDA_ERROR_INVALID_VALUE;
         }
-        if (queue && queue->capturing) return CUDA_SUCCESS;
-        tell(&Tracer::kernel, schedule(queue, function->duration, function->holds_its_buffer),
-             Launch{name, {gx, gy, gz}, {bx, by, bz}, shared});
+        Launch launch{name, {gx, gy, gz}, {bx, by, bz}, shared};
+        if (queue && queue->capturing) {
+            add_node(queue->capturing, launch, function->duration);
+        } else {
+            tell(&Tracer::kernel, schedule(queue, function->duration, function->holds_its_buffer), launch);
+        }
+        return CUDA_SUCCESS;
+    });
+}
+
+CUresult cuStreamBeginCapture_v2(CUstream queue, CUstreamCaptureMode) {
+    return run({DRIVER_ID(cuStreamBeginCapture_v2)}, Needs::Context, [&] {
+        return queue && set_capturing(queue, true) ? CUDA_SUCCESS : CUDA_ERROR_ILLEGAL_STATE;
+    });
+}
+
+CUresult cuStreamEndCapture(CUstream queue, CUgraph* graph) {
+    return run({DRIVER_ID(cuStreamEndCapture)}, Needs::Context, [&] {
+        CUgraph captured = queue ? queue->capturing : nullptr;
+        return captured && set_capturing(queue, false) ? answer(graph, captured) : CUDA_ERROR_ILLEGAL_STATE;
+    });
+}
+
+CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph, unsigned long long) {
+    return run({DRIVER_ID(cuGraphInstantiateWithFlags)}, Needs::Context,
+               [&] { return answer(executable, reinterpret_cast<CUgraphExec>(instantiate(graph))); });
+}
+
+CUresult cuGraphLaunch(CUgraphExec executable, CUstream queue) {
+    return run({DRIVER_ID(cuGraphLaunch)}, Needs::Context, [&] {
+        launch_graph(reinterpret_cast<CUgraph>(executable), queue);
         return CUDA_SUCCESS;
     });
 }
@@ -351,6 +379,8 @@ CUresult cuGetProcAddress_v2(const char* name, void** function, int version, cuu
         ENTRY(cuStreamIsCapturing), ENTRY(cuModuleLoadData), ENTRY(cuModuleGetFunction),
         ENTRY(cuFuncGetAttribute), ENTRY(cuMemAlloc), ENTRY(cuMemFree), ENTRY(cuMemcpyHtoD), ENTRY(cuMemcpyDtoH),
         ENTRY(cuMemsetD32), ENTRY(cuLaunchKernel), ENTRY(cuProfilerStart), ENTRY(cuProfilerStop),
+        ENTRY(cuStreamBeginCapture), ENTRY(cuStreamEndCapture), ENTRY(cuGraphInstantiateWithFlags),
+        ENTRY(cuGraphLaunch),
     };
     Call call(CUPTI_CB_DOMAIN_DRIVER_API, CUPTI_DRIVER_TRACE_CBID_cuGetProcAddress);
     if (!name || !function || version <= 0) return call.returns(CUDA_ERROR_INVALID_VALUE);

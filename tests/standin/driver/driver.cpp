@@ -24,6 +24,7 @@ struct State {
     std::atomic<bool> exiting{false};
     std::atomic<bool> shares_memory{false};
     std::atomic<int> captures{0};
+    std::atomic<uint32_t> last_graph_id{0};
     std::atomic<Tracer*> tracer{nullptr};
     std::atomic<uint32_t> correlation{uint32_t(knob("STANDIN_FIRST_CORRELATION", 1))};
 
@@ -192,10 +193,37 @@ CUstream new_stream() {
 }
 
 bool set_capturing(CUstream queue, bool capturing) {
-    if (queue->capturing == capturing) return false;
-    queue->capturing = capturing;
+    if (bool(queue->capturing) == capturing) return false;
+    queue->capturing = capturing ? new CUgraph_st{next_graph_id()} : nullptr;
     state->captures += capturing ? 1 : -1;
     return true;
+}
+
+uint32_t next_graph_id() { return ++state->last_graph_id; }
+
+void add_node(CUgraph graph, Launch launch, uint64_t duration, CUgraphNode original) {
+    launch.name = strdup(launch.name);
+    launch.graph = graph->id;
+    launch.node = graph->nodes.size();
+    tell(&Tracer::node_created, &graph->nodes.emplace_back(CUgraphNode_st{launch, duration}), original);
+}
+
+CUgraph instantiate(CUgraph graph) {
+    auto* clone = new CUgraph_st{next_graph_id()};
+    for (CUgraphNode_st& node : graph->nodes) add_node(clone, node.launch, node.duration, &node);
+    return clone;
+}
+
+void launch_graph(CUgraph graph, CUstream queue) {
+    uint64_t duration = 0;
+    for (const CUgraphNode_st& node : graph->nodes) duration += node.duration;
+    Slot slot = schedule(queue, duration);
+    tell(&Tracer::graph, slot, graph->id);
+    for (const CUgraphNode_st& node : graph->nodes) {
+        slot.end = slot.start + node.duration;
+        tell(&Tracer::kernel, slot, node.launch);
+        slot.start = slot.end;
+    }
 }
 
 Slot schedule(CUstream queue, uint64_t duration, bool holds_its_buffer) {

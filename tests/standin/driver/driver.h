@@ -64,6 +64,12 @@ CUstream new_stream();
 // False if the stream is already so.
 bool set_capturing(CUstream, bool);
 
+uint32_t next_graph_id();
+void add_node(CUgraph, Launch, uint64_t duration, CUgraphNode original = nullptr);
+// An executable graph is a clone, with ids of its own.
+CUgraph instantiate(CUgraph);
+void launch_graph(CUgraph, CUstream);
+
 // Queues an operation behind the stream's earlier ones.
 Slot schedule(CUstream, uint64_t duration, bool holds_its_buffer = false);
 void copy(CUstream, Copy, uint64_t bytes, uint64_t count = 1);

@@ -117,22 +117,12 @@ void fills(const Op& op) {
 }
 
 void graphs(const Op& op) {
-    static std::atomic<uint32_t> last_id{0};
     CUstream stream = ready_stream();
-    const uint32_t id = ++last_id, nodes = op.number(1);
+    CUgraph_st graph{driver::next_graph_id()};
+    for (uint64_t left = op.number(1); left > 0; left--) driver::add_node(&graph, shape_of("graph_node"), kDefaultDuration);
     for (uint64_t left = op.number(2); left > 0; left--) {
-        Call outer(RUNTIME_ID(cudaGraphLaunch_v10000)), inner(DRIVER_ID(cuGraphLaunch));
-        const Slot whole = driver::schedule(stream, nodes * kDefaultDuration);
-        tell(&Tracer::graph, whole, id);
-        for (uint32_t node = 0; node < nodes; node++) {
-            Slot slot = whole;
-            slot.start += node * kDefaultDuration;
-            slot.end = slot.start + kDefaultDuration;
-            Launch launch = shape_of("graph_node");
-            launch.graph = id;
-            launch.node = node;
-            tell(&Tracer::kernel, slot, launch);
-        }
+        Call outer(RUNTIME_ID(cudaGraphLaunch_v10000));
+        cuGraphLaunch(reinterpret_cast<CUgraphExec>(&graph), stream);
     }
 }
 

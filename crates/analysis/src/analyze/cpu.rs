@@ -2,7 +2,10 @@
 
 use std::cmp::Reverse;
 
+use warplight_report::stacks::StackId;
+
 use super::names::Name;
+use super::sampled::{Rows, Sampled};
 use super::stretches::Stretches;
 
 /// Any other call is kept as [`Hold::Slow`] if it lasts this long.
@@ -49,6 +52,7 @@ pub struct Stall {
     pub end: i64,
     pub call: Name,
     pub hold: Hold,
+    pub stack: StackId,
 }
 
 /// A range.
@@ -123,6 +127,8 @@ pub struct Thread {
     pub counters: Vec<(Name, i64, [u32; 2])>,
     /// For an autograd thread, the one that waits for it.
     pub waiter: Option<usize>,
+    /// The id of the thread whose samples say what this one waits for: its own, but for an autograd thread.
+    pub sampled_as: u32,
 }
 
 impl Thread {
@@ -186,6 +192,7 @@ pub struct Cpu {
     pub stream_waits: Vec<(u32, i64)>,
     /// The stretches between capture windows, in order.
     pub holes: Vec<(i64, i64)>,
+    pub sampled: Sampled,
 }
 
 impl Cpu {
@@ -223,6 +230,10 @@ impl Cpu {
     pub fn site(&self, thread: usize, time: i64) -> [Option<Name>; 2] {
         let own = &self.threads[thread];
         [own.phases.at(time).or_else(|| self.threads[own.waiter?].phases.at(time)), own.operators.at(time)]
+    }
+
+    pub fn samples_of(&self, thread: usize) -> Option<&Rows> {
+        self.sampled.threads.get(&self.threads[thread].sampled_as)
     }
 
     /// The first launch with no record between two times.

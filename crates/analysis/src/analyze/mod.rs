@@ -8,11 +8,14 @@ mod damage;
 pub mod filters;
 mod findings;
 mod idle;
+mod idle_stacks;
 pub mod model;
 mod names;
 mod notes;
+mod pattern;
 mod process_groups;
 pub mod roofline;
+mod sampled;
 mod steps;
 mod stretches;
 mod study;
@@ -27,19 +30,22 @@ use std::collections::BTreeMap;
 
 use warplight_core::tables::{ApiCall, Range, Selection};
 use warplight_core::text;
+use warplight_report::stacks::SourceLine;
 use warplight_report::{Report, Result};
 
 use self::findings::Collective;
+pub(crate) use self::idle_stacks::idle_by_stack;
 pub use self::model::Analysis;
 use self::model::{CpuRun, Finding, Gpu, KernelRow};
 pub(crate) use self::names::sounds_like_a_step;
-pub use self::names::{quoted, shortened_kernel};
+pub use self::names::{quoted, shortened_kernel, step_name};
+pub use self::pattern::PATTERN;
 pub use self::steps::Choice;
 use self::steps::Steps;
 use self::tally::Tallies;
 use self::timeline::LoadedTimeline;
 
-/// How many events an analysis would read. It holds about 50 bytes for each.
+/// How many events an analysis would read. It holds about 60 bytes for each.
 pub fn events(report: &Report) -> u64 {
     report.gpu_work_rows() + report.rows::<ApiCall>() + report.rows::<Range>()
 }
@@ -87,6 +93,7 @@ struct Progress {
     /// For each GPU.
     collectives: Vec<Vec<Collective>>,
     collective_names: names::Names,
+    collective_lines: Vec<SourceLine>,
     tallies: Tallies,
     /// Each note, with the GPUs that it is about.
     notes: BTreeMap<study::Lack, Vec<usize>>,
@@ -95,7 +102,7 @@ struct Progress {
 impl Progress {
     fn finish(mut self, reports: &[Report]) -> Result<Analysis> {
         label(&mut self.gpus);
-        self.findings.extend(findings::straggler(&self.gpus, &self.collectives));
+        self.findings.extend(findings::straggler(&self.gpus, &self.collectives, &self.collective_lines));
         let (filters, doubts) = (filters::note(reports), self.damage.notes());
         let mut notes: Vec<String> = filters.iter().chain(&doubts).cloned().collect();
         // The verdict says so if no GPU has enough work.
@@ -133,6 +140,7 @@ impl Progress {
             kernels: longest_first(self.tallies.kernels),
             counted: longest_first(tally::counted_launches(reports)?),
             ranges,
+            lines: Vec::from_iter(self.tallies.lines),
             rooflines: roofline::rooflines(reports)?,
         };
         analysis.notes.extend(notes::of_inputs(reports, &analysis));

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::ops::{AddAssign, Index, IndexMut};
 
+use warplight_report::stacks::SourceLine;
+
 use super::roofline::Roofline;
 
 /// Defines an enum, each variant with its JSON key and its words, and an array of times that it indexes.
@@ -117,6 +119,8 @@ pub struct Analysis {
     /// Likewise, the kernels whose counters were read. They are on no timeline.
     pub counted: Vec<(String, KernelRow)>,
     pub ranges: Vec<(String, RangeRow)>,
+    /// In order of file and line. Each file is the short one.
+    pub lines: Vec<(SourceLine, LineRow)>,
     pub rooflines: Vec<Roofline>,
 }
 
@@ -263,6 +267,8 @@ pub struct Finding {
     pub share: f64,
     pub evidence: Vec<String>,
     pub advice: &'static str,
+    /// The user's lines that it is about, each with its time, largest first.
+    pub source: Vec<(SourceLine, f64)>,
     /// Places in [`Analysis::gpus`]. The figures are those of the first, which has the most to win.
     pub gpus: Vec<usize>,
     /// The clearest instance.
@@ -310,4 +316,12 @@ pub struct RangeRow {
     pub gpu: Tally,
     /// How long a GPU waited for a launch while this was the innermost phase.
     pub idle: f64,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct LineRow {
+    /// The work launched from it.
+    pub gpu: Tally,
+    /// The time that the threads which launch work spent in it.
+    pub cpu: Tally,
 }

@@ -5,6 +5,9 @@ use std::rc::Rc;
 use foldhash::HashMap;
 use warplight_core::names::{folded, without_addresses};
 use warplight_core::text;
+use warplight_report::stacks::SourceLine;
+
+use super::PATTERN;
 
 /// Names past this many share one number.
 const MAX_NAMES: usize = 200_000;
@@ -55,7 +58,17 @@ pub fn quoted(name: &str) -> String {
     format!("`{}`", text::shortened(name, 64).replace('`', "'"))
 }
 
-/// Likewise, without its return type and parameters.
+/// What marks a step, for the middle of a sentence.
+pub fn step_name(range: &str) -> String {
+    if range == PATTERN { "launches that repeat".into() } else { quoted(range) }
+}
+
+/// Such as `train.py:42`, short and inert, and with no backtick.
+pub fn line_name(line: &SourceLine) -> String {
+    text::shortened(&line.to_string(), 64).replace('`', "'")
+}
+
+/// A kernel's name for the middle of a sentence, without its return type and parameters.
 pub fn quoted_kernel(name: &str) -> String {
     quoted(text::without_parameters(name.strip_prefix("void ").unwrap_or(name)))
 }

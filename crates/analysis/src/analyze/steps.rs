@@ -186,6 +186,11 @@ impl Steps {
                 |time| cpu.threads[thread].phases.at(time).is_some_and(|name| name != spans[0].name);
             shorten_last(&mut all, tails, is_in_a_phase);
         }
+        Some(Self::new(names.text(spans[0].name), thread, all, cpu, filtered_out))
+    }
+
+    /// Sets the warm-up apart from at least one step.
+    pub fn new(range: &str, thread: usize, mut all: Vec<Step>, cpu: &Cpu, filtered_out: &Stretches) -> Self {
         // A step starts when the GPU has done with the one before, so that one's launches count too.
         let mut since = all[0].began;
         for step in &mut all {
@@ -196,7 +201,7 @@ impl Steps {
         let late = Typical::of_steps(&all[all.len() / 2..]);
         let warm_up = all[..all.len() / 2].iter().take_while(|step| late.finds_slow(step)).count();
         let typical = Typical::of_steps(&all[warm_up..]);
-        Some(Self { range: names.text(spans[0].name).to_owned(), thread, all, warm_up, typical })
+        Self { range: range.to_owned(), thread, all, warm_up, typical }
     }
 
     pub fn steady(&self) -> &[Step] {
@@ -230,7 +235,7 @@ fn chosen<'a>(thread: &Thread, spans: &'a [Span], name: &str, wanted: &str) -> O
 
 /// Moves each step's start and end to when the GPU had done with what was launched before. Gives how long each
 /// goes on after that.
-fn wait_for_the_gpu(steps: &mut [Step], ops: &[Op], launches: &[Launch]) -> Vec<f64> {
+pub fn wait_for_the_gpu(steps: &mut [Step], ops: &[Op], launches: &[Launch]) -> Vec<f64> {
     let (mut pending, mut done) = (launches.iter().peekable(), i64::MIN);
     let mut done_by = |time: i64| {
         while let Some(&(_, op)) = pending.next_if(|(called, _)| *called < time) {

@@ -3,9 +3,10 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use foldhash::HashMap;
 use warplight_report::Process;
+use warplight_report::stacks::LineId;
 
-use super::Progress;
 use super::filters::filtered_out;
 use super::findings::{self, Collective, View};
 use super::idle::Idle;
@@ -17,6 +18,7 @@ use super::sweep::{overlap, sweep};
 use super::tally::Moments;
 use super::timeline::LoadedTimeline;
 use super::work::{Kind, Op};
+use super::{Progress, pattern};
 
 /// Less GPU time than this is too little to judge.
 pub const MIN_WINDOW_NS: i64 = 200_000;
@@ -51,7 +53,7 @@ impl Lack {
                  synchronisation and allocation were not judged."
             }
             Self::Ranges => {
-                "There are no ranges, so warm-up is not set apart and slow steps were not looked for. \
+                "There are no ranges and the launches do not repeat, so warm-up is not set apart and slow steps were not looked for. \
                  Put each step in an NVTX range."
             }
             Self::Steps => {
@@ -154,7 +156,15 @@ impl Progress {
         }
         let communication =
             ops.iter().filter(|op| !self.is_replayed && timeline.shape(op).kind == Kind::Communication);
+        let mut places = HashMap::default();
+        let mut place_of = |line: LineId| {
+            *places.entry(line).or_insert_with(|| {
+                self.collective_lines.push(timeline.stacks.line(line).clone());
+                self.collective_lines.len() as u32 - 1
+            })
+        };
         let collective = |op: &Op| Collective {
+            line: timeline.stacks.line_of(op.stack).map(&mut place_of),
             name: self.collective_names.number(timeline.names.text(timeline.shape(op).name)),
             start: op.start,
             end: op.end,
@@ -241,10 +251,13 @@ impl Progress {
             &self.choice,
             filtered_out,
         );
+        let steps = steps
+            .or_else(|| pattern::find_steps(timeline, owner, ops, &launches, &self.choice, filtered_out));
         if let (Choice::Any, Some(steps)) = (&self.choice, &steps) {
             self.choice = Choice::Preferably(steps.range.clone());
         }
         self.tallies.add_gpu_time(timeline, ops, &launches, steps.as_ref());
+        self.tallies.add_launching_lines(timeline, ops, &launches, steps.as_ref());
         let error = self.tallies.add_work(timeline, ops, &launches, steps.as_ref());
         (steps, error)
     }

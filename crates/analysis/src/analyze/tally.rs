@@ -1,19 +1,21 @@
 //! Totals by name, over the whole run and for a steady step, each with how sure it is.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use warplight_core::select;
 use warplight_core::tables::Selection;
 use warplight_counters::outcome::COUNTED;
+use warplight_report::stacks::{LineId, SourceLine};
 use warplight_report::{Report, Result};
 
 use super::cpu::{Cpu, Span, Thread};
-use super::model::{Estimate, KernelRow, RangeRow, Tally};
+use super::model::{Estimate, KernelRow, LineRow, RangeRow, Tally};
 use super::names::Name;
 use super::steps::{Launch, Steps};
 use super::timeline::LoadedTimeline;
 use super::work::{Kind, Op};
 use crate::numbering::Numbering;
+use crate::stacked::MAX_SAMPLES_A_ROW;
 
 /// Fewer launches than this are outliers, and not a size of their own.
 const MIN_OF_A_SIZE: f64 = 3.0;
@@ -136,6 +138,7 @@ impl Series {
 pub struct Tallies {
     pub kernels: BTreeMap<String, KernelRow>,
     pub ranges: BTreeMap<String, RangeRow>,
+    pub lines: BTreeMap<SourceLine, LineRow>,
 }
 
 impl Tallies {
@@ -185,6 +188,7 @@ impl Tallies {
     }
 
     pub fn add_cpu_time(&mut self, timeline: &LoadedTimeline, cpu: &Cpu, steps: Option<&Steps>) {
+        self.add_sampled_lines(timeline, cpu, steps);
         for spans in cpu.threads.iter().flat_map(Thread::ranges) {
             let mut series = Series::default();
             for span in outermost(spans) {
@@ -225,6 +229,59 @@ impl Tallies {
                 series.add_to(&mut self.range(timeline, spans[0].name).gpu, steps);
             }
         }
+    }
+
+    /// Gives each line the work that it launched.
+    pub fn add_launching_lines(
+        &mut self,
+        timeline: &LoadedTimeline,
+        ops: &[Op],
+        launches: &[Launch],
+        steps: Option<&Steps>,
+    ) {
+        let mut by_line: BTreeMap<LineId, Series> = BTreeMap::new();
+        for op in launches.iter().map(|&(_, op)| &ops[op as usize]) {
+            if let Some(line) = timeline.stacks.line_of(op.stack) {
+                by_line
+                    .entry(line)
+                    .or_default()
+                    .add(steps.and_then(|steps| steps.steady_at(op.called)), op.duration());
+            }
+        }
+        for (line, series) in by_line {
+            series.add_to(&mut self.line(timeline, line).gpu, steps);
+        }
+    }
+
+    /// Gives each line the samples of the threads that make calls.
+    fn add_sampled_lines(&mut self, timeline: &LoadedTimeline, cpu: &Cpu, steps: Option<&Steps>) {
+        let threads: BTreeSet<u32> = cpu.threads.iter().map(|thread| thread.sampled_as).collect();
+        for rows in threads.iter().filter_map(|id| cpu.sampled.threads.get(id)) {
+            // For each line, its samples and the sum of their weights' squares, which is the variance of chance.
+            let mut by_line: BTreeMap<LineId, (Series, f64)> = BTreeMap::new();
+            for (row, doing) in rows.within(i64::MIN, i64::MAX) {
+                let Some(line) = timeline.stacks.line_of(doing.stack) else { continue };
+                let (series, variance) = by_line.entry(line).or_default();
+                let parts = row.samples.clamp(1, MAX_SAMPLES_A_ROW);
+                let weight = row.duration_ns / i64::from(parts);
+                for number in 0..parts {
+                    let taken = if row.samples == 0 { row.start_ns } else { row.instant(number) };
+                    series.add(steps.and_then(|steps| steps.steady_at(taken)), weight);
+                }
+                *variance += f64::from(row.samples) * (weight as f64).powi(2);
+            }
+            for (line, (series, variance)) in by_line {
+                let tally = &mut self.line(timeline, line).cpu;
+                series.add_to(tally, steps);
+                tally.whole.error += variance.sqrt();
+            }
+        }
+    }
+
+    fn line(&mut self, timeline: &LoadedTimeline, line: LineId) -> &mut LineRow {
+        // Two runs are often from two copies of a project.
+        let line = timeline.stacks.line(line);
+        self.lines.entry(SourceLine { file: line.short_file.clone(), ..line.clone() }).or_default()
     }
 
     pub fn range(&mut self, timeline: &LoadedTimeline, name: Name) -> &mut RangeRow {

@@ -9,12 +9,15 @@ use warplight_core::tables::{
     Texts,
 };
 use warplight_core::{for_each_gpu_table, select};
+use warplight_report::ownership::Autograd;
+use warplight_report::stacks::{StackIds, Stacks};
 use warplight_report::{Process, Report, Result};
 
 use super::cpu::{Cpu, Hold, SLOW_CALL_NS, Span, Stall, Thread};
 use super::damage::{CallRole, Unmatched};
 use super::names::{Name, NameGroups, Names, PYTORCH_STEP, counters, is_operator};
 use super::process_groups::ProcessGroup;
+use super::sampled::{Rows, Sampled};
 use super::stretches::Stretches;
 use super::work::{Geometry, Kind, Lane, Op, Shape, Transfer, geometry_columns};
 use crate::numbering::Numbering;
@@ -30,6 +33,7 @@ const MAX_RESERVED: u64 = 1 << 26;
 #[derive(Default)]
 pub struct LoadedTimeline {
     pub names: Names,
+    pub stacks: Stacks,
     pub shapes: Numbering<Shape>,
     pub lanes: Numbering<Lane>,
     /// One for each member of the group.
@@ -52,8 +56,10 @@ impl LoadedTimeline {
         };
         for (process, gpus) in &group.members {
             let (cpu, threads, unmatched) = Default::default();
-            let cpu =
-                Loader { report, process, gpus, timeline: &mut timeline, cpu, threads, unmatched }.load()?;
+            let ids =
+                if gpus.is_empty() { StackIds::default() } else { timeline.stacks.load(report, process)? };
+            let cpu = Loader { report, process, gpus, timeline: &mut timeline, cpu, threads, unmatched, ids }
+                .load()?;
             timeline.cpus.push(cpu);
         }
         for ops in &mut timeline.gpus {
@@ -76,6 +82,10 @@ impl LoadedTimeline {
     pub fn launcher(&self, op: &Op) -> Option<(&Cpu, usize)> {
         let lane = self.lane(op);
         Some((&self.cpus[lane.process as usize], lane.thread? as usize))
+    }
+
+    pub fn samples_of_launcher(&self, op: &Op) -> Option<&Rows> {
+        self.launcher(op).and_then(|(cpu, thread)| cpu.samples_of(thread))
     }
 }
 
@@ -116,6 +126,7 @@ struct Loader<'a> {
     cpu: Cpu,
     threads: HashMap<u32, u32>,
     unmatched: Unmatched,
+    ids: StackIds,
 }
 
 impl Loader<'_> {
@@ -127,12 +138,18 @@ impl Loader<'_> {
             self.stream_waits()?;
         }
         self.ranges()?;
-        if self.threads.len() > 1 {
-            let autograd = self.report.autograd(self.process)?;
-            for (&id, &place) in &self.threads {
-                let waiter = autograd.waiter_of(id).and_then(|waiter| self.threads.get(&waiter));
-                self.cpu.threads[place as usize].waiter = waiter.map(|&waiter| waiter as usize);
-            }
+        if !self.gpus.is_empty() {
+            let LoadedTimeline { stacks, names, .. } = &mut *self.timeline;
+            self.cpu.sampled = Sampled::load(self.report, self.process, &self.ids, stacks, names)?;
+        }
+        let autograd =
+            if self.threads.len() > 1 { self.report.autograd(self.process)? } else { Autograd::default() };
+        for (&id, &place) in &self.threads {
+            let (thread, waiter) = (&mut self.cpu.threads[place as usize], autograd.waiter_of(id));
+            thread.waiter =
+                waiter.and_then(|waiter| self.threads.get(&waiter)).map(|&waiter| waiter as usize);
+            let is_autograd = self.cpu.sampled.autograd.contains(&id);
+            thread.sampled_as = waiter.unwrap_or(if is_autograd { self.process.pid } else { id });
         }
         for thread in &mut self.cpu.threads {
             thread.stalls.retain_mut(|stall| {
@@ -176,11 +193,14 @@ impl Loader<'_> {
 
     fn calls(&mut self) -> Result<Launches> {
         let mut calls = Vec::with_capacity(self.room::<ApiCall>());
-        let columns = select!(ApiCall { name, start_ns, duration_ns, thread, correlation, result });
+        let columns = select!(ApiCall { name, start_ns, duration_ns, thread, correlation, result, stack });
         self.report.scan_process(self.process, columns, |batch| {
             let mut known = Memo::new(batch.texts);
             for row in batch.rows() {
-                let whole_call = Call::new(row.start_ns, row.duration_ns, row.thread, row.correlation);
+                let whole_call = Call {
+                    stack: row.stack,
+                    ..Call::new(row.start_ns, row.duration_ns, row.thread, row.correlation)
+                };
                 calls.push(whole_call);
                 let text = &batch.texts[row.name];
                 let (call, hold, role) = known.get(row.name, || {
@@ -194,7 +214,13 @@ impl Loader<'_> {
                     (self.times(row.start_ns, row.duration_ns), self.thread(row.thread));
                 match hold {
                     Hold::StreamWait => self.cpu.threads[thread].stream_waits.push(start),
-                    _ => self.cpu.threads[thread].stalls.push(Stall { start, end, call, hold }),
+                    _ => self.cpu.threads[thread].stalls.push(Stall {
+                        start,
+                        end,
+                        call,
+                        hold,
+                        stack: self.ids.get(row.stack),
+                    }),
                 }
             }
         })?;
@@ -268,7 +294,8 @@ impl Loader<'_> {
         let process = self.timeline.cpus.len() as u32;
         let lane = Lane { process, thread: thread.map(|thread| thread as u32), stream: work.stream.id };
         let (shape, lane) = (self.timeline.shapes.number(shape), self.timeline.lanes.number(lane));
-        self.timeline.gpus[gpu].push(Op { start, end, called, shape, lane });
+        let stack = self.ids.get(work.stack.or(call.and_then(|call| call.stack)));
+        self.timeline.gpus[gpu].push(Op { start, end, called, shape, lane, stack });
     }
 
     /// Accounts for the work that a filter drops, and then finds the launches that have none.

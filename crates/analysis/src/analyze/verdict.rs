@@ -1,15 +1,18 @@
 //! The sentences that the terminal and the page share.
 
 use warplight_core::text::{counted, duration, percent};
+use warplight_report::stacks::SourceLine;
 
 use super::findings::{COMPUTE_BOUND, MIGRATIONS, STRAGGLER};
 use super::model::{Activity, Analysis, Cause, Finding, Gpu, KernelRow, Scope};
-use super::names::quoted_kernel;
+use super::names::{line_name, quoted_kernel, step_name};
 use super::study::MIN_WINDOW_NS;
 use super::{listed, quoted};
 
 /// From this share on, one late rank is the story, unless another finding is twice as large.
 const STRAGGLING: f64 = 0.15;
+
+const SHOWN_LINES: usize = 3;
 
 /// A way in which a GPU loses time.
 struct Loss {
@@ -27,8 +30,17 @@ const COPIES: Loss = loss(
     "Held back by copies",
     &["pageable-copies", "exposed-copies", "tiny-copies", "device-copies", MIGRATIONS],
 );
-const OF_THE_CPU: &[&str] =
-    &["cpu-bound", "launch-bound", "sync-in-loop", "allocation-in-loop", "slow-calls", "slow-steps"];
+const OF_THE_CPU: &[&str] = &[
+    "cpu-bound",
+    "launch-bound",
+    "sync-in-loop",
+    "allocation-in-loop",
+    "slow-calls",
+    "slow-steps",
+    "starved-loader",
+    "gil-contention",
+    "too-few-cores",
+];
 const OF_LAUNCHES: &[&str] = &["launch-bound", "launch-gaps", "slow-calls", "sync-in-loop"];
 
 /// Each cause of idle time, with the end of a sentence.
@@ -166,7 +178,8 @@ impl Analysis {
             Some(gpu) if self.gpus.len() > 1 => format!(" on {}", gpu.label),
             _ => String::new(),
         };
-        let (count, range) = (counted(steps.all.len() as u64, "step", "steps"), quoted(&steps.range));
+        let count = counted(steps.all.len() as u64, "step", "steps");
+        let range = step_name(&steps.range);
         let mut words = match (steps.all.len(), duration(steps.median.value)) {
             (1, time) => format!("{count} of {range}{whose}, {time}."),
             (_, time) => format!("{count} of {range}{whose}, typically {time} each."),
@@ -222,6 +235,23 @@ impl Analysis {
         }
     }
 
+    /// Each of a finding's first lines, such as ``train.py:42 in `main`, 31 ms a step``.
+    pub fn source_in_words(&self, finding: &Finding) -> Vec<String> {
+        let steps = self.gpus[finding.gpus[0]]
+            .steps
+            .as_ref()
+            .map(|steps| steps.steady().len())
+            .filter(|&count| count > 1);
+        let line = |(line, time): &(SourceLine, f64)| {
+            let function =
+                if line.line.is_some() { format!(" in {}", quoted(&line.function)) } else { String::new() };
+            let time =
+                steps.map_or(duration(*time), |count| format!("{} a step", duration(time / count as f64)));
+            format!("{}{function}, {time}", line_name(line))
+        };
+        finding.source.iter().take(SHOWN_LINES).map(line).collect()
+    }
+
     /// Whose figures a finding has, and who else has it. Unset with one GPU.
     pub fn gpus_in_words(&self, finding: &Finding) -> Option<String> {
         if self.gpus.len() < 2 {
@@ -250,7 +280,11 @@ impl Analysis {
 
     /// A line for each of the first findings.
     pub fn headlines(&self, most: usize) -> Vec<String> {
-        let line = |finding: &Finding| format!("{}: {}", finding.title, self.bound_in_words(finding));
+        let line = |finding: &Finding| {
+            let first = finding.source.first().map(|(line, _)| line_name(line));
+            let place = first.filter(|line| !finding.title.contains(line)).map(|line| format!(", at {line}"));
+            format!("{}: {}{}", finding.title, self.bound_in_words(finding), place.unwrap_or_default())
+        };
         self.findings.iter().take(most).map(line).collect()
     }
 

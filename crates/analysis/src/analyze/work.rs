@@ -1,8 +1,9 @@
-//! GPU work in 32 bytes a piece, with what many pieces share kept once.
+//! GPU work in 40 bytes a piece, with what many pieces share kept once.
 
 use warplight_core::select;
 use warplight_core::tables::labels::{Direction, Memory};
 use warplight_core::tables::{Kernel, Memcpy, Select};
+use warplight_report::stacks::StackId;
 
 use super::names::Name;
 pub use crate::occupancy::Shape as Geometry;
@@ -16,6 +17,7 @@ pub struct Op {
     pub called: i64,
     pub shape: u32,
     pub lane: u32,
+    pub stack: StackId,
 }
 
 impl Op {

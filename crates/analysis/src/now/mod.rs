@@ -10,8 +10,8 @@ use warplight_core::{Identity, Liveness};
 use warplight_log::clock;
 use warplight_log::format::Status;
 use warplight_report::Result;
-use warplight_report::logs::{self, JobLog, WriterState};
-use warplight_report::present::{Observer, Present};
+use warplight_report::logs::{self, JobLog, RawFiles, WriterState};
+use warplight_report::present::{self, Observer, Present, SampledThread};
 
 /// CUPTI's records lag by a flush interval and the queue of work. If none of them comes for this long,
 /// the GPU is not finishing something.
@@ -60,6 +60,19 @@ impl Process {
 /// Follows a job. A log with no cap is read through once, and after that only as it grows.
 #[derive(Default)]
 pub struct JobObserver(HashMap<PathBuf, Observer>);
+
+/// The latest sample of each thread of a job, by host, pid and id.
+pub fn sampled_threads(reports: &[PathBuf]) -> Vec<SampledThread> {
+    let samplers = reports.iter().flat_map(|report| RawFiles::of_running_job(report).samplers);
+    let alive = samplers.filter_map(JobLog::open).filter(|log| log.state().is_alive());
+    let mut threads: Vec<SampledThread> =
+        alive.flat_map(|mut log| present::sampled_threads(&mut log.reader).unwrap_or_default()).collect();
+    threads.sort_by_key(|thread| {
+        (thread.host.clone(), thread.pid, thread.id, std::cmp::Reverse(thread.sampled_ns))
+    });
+    threads.dedup_by_key(|thread| (thread.host.clone(), thread.pid, thread.id));
+    threads
+}
 
 impl JobObserver {
     /// The processes that record into these reports, by rank and then by age.

@@ -1,6 +1,7 @@
 //! The catalogue of summaries. Scripts cut their columns by position, so names and order are fixed.
 
 mod cluster;
+pub mod lines;
 mod projected;
 mod sums;
 mod traces;
@@ -35,6 +36,8 @@ catalogue! {
     "rank_sum", "Ranks, by their time in computing and in communication", false => cluster::ranks;
     "host_clocks", "Hosts, by how their clocks were aligned", false => cluster::clocks;
     "nvtx_gpu_proj_sum", "NVTX ranges, by the GPU work that they launched", false => projected::table;
+    "gpu_line_sum", "Your lines, by the GPU work that they launched", false => lines::gpu;
+    "cpu_line_sum", "Your lines, by what their threads did", false => lines::cpu;
     "cuda_gpu_trace", "All GPU work, in order", false => traces::gpu;
     "cuda_api_trace", "All CUDA API calls, in order", false => traces::calls;
 }

@@ -6,6 +6,7 @@ use warplight_core::tables::{Range, Texts};
 use warplight_report::{Report, Result};
 
 use super::sums::range_label;
+use crate::captured;
 use crate::distribution::Distribution;
 use crate::projection::{Launches, Projected, project};
 use crate::table::{Cell, Table, TimeUnit};
@@ -34,9 +35,30 @@ pub fn table(reports: &[Report], unit: TimeUnit) -> Result<Table> {
             let next = places.len() as u32;
             *places.entry((range_label(texts, range.domain, range.name), range.style)).or_insert(next)
         };
-        project(report, process, &Launches::of(report, process)?, tag, |range| {
+        let launches = Launches::of(report, process)?;
+        project(report, process, &launches, tag, |range| {
             if !range.is_recursive {
                 tallies.entry(range.tag).or_default().add(&range);
+            }
+        })?;
+        captured::each_range(report, process, &launches, |range| {
+            let next = places.len() as u32;
+            let tag =
+                *places.entry((format!("{}:{}", range.domain, range.name), Style::PushPop)).or_insert(next);
+            if let Some(gpu) = range.whole() {
+                // It takes no time on the CPU when the graph is launched.
+                let (level, streams) = (range.level, &[]);
+                let projected = Projected {
+                    tag,
+                    start_ns: 0,
+                    end_ns: 0,
+                    level,
+                    children: 0,
+                    is_recursive: false,
+                    gpu,
+                    streams,
+                };
+                tallies.entry(tag).or_default().add(&projected);
             }
         })?;
     }

@@ -4,8 +4,9 @@ use std::io;
 use std::path::Path;
 
 use warplight_analysis::analyze::{Choice, analyze, events};
-use warplight_analysis::summaries::{FOLDED_RANGES, KERNELS, Sum};
+use warplight_analysis::summaries::{FOLDED_RANGES, KERNELS, Sum, lines};
 use warplight_analysis::{Detail, gpu_busy};
+use warplight_core::tables::Sample;
 use warplight_core::text::{duration, for_terminal, shortened, with_commas, wrapped};
 use warplight_core::{CauseId, shell};
 use warplight_host::recording;
@@ -39,6 +40,9 @@ pub fn print(report: &Report, run: &Run, shown: &Path, gpu_required: bool) -> Re
         )),
     }
     say(format_args!("  recorded  {}", notes::run::contents(report, run)));
+    if let Some(line) = notes::run::sampled_line(report)? {
+        say(format_args!("  sampled   {line}"));
+    }
     if let Some(line) = notes::run::kept_line(report, run) {
         say(format_args!("  kept      {line}"));
     }
@@ -77,6 +81,7 @@ pub fn print(report: &Report, run: &Run, shown: &Path, gpu_required: bool) -> Re
     }
     top("Top kernels", &KERNELS, report)?;
     top("Top ranges", &FOLDED_RANGES, report)?;
+    top_lines(report)?;
     top_findings(report, &away::known_as(shown))?;
 
     if run.traces("cuda") && !report.has_gpu_work() {
@@ -90,6 +95,9 @@ pub fn print(report: &Report, run: &Run, shown: &Path, gpu_required: bool) -> Re
         );
     }
     causes.iter().for_each(|cause| console::cause("\nwarning: ", cause));
+    for cause in recording::stack_causes(report) {
+        console::cause("\nnote: ", &cause);
+    }
     if let Some(line) = recording::untraced(report) {
         say(format_args!("\nnote: {line}"));
     }
@@ -136,6 +144,28 @@ fn top(title: &str, summary: &Sum, report: &Report) -> Result<()> {
             duration(mean),
             name,
         ]));
+    }
+    Ok(())
+}
+
+fn top_lines(report: &Report) -> Result<()> {
+    let samples: u64 = report.samplers.iter().map(|sampler| sampler.stored::<Sample>().rows).sum();
+    if events(report).max(samples) > CLOSING_EVENTS {
+        return Ok(());
+    }
+    let lines = lines::top(report)?;
+    if lines.is_empty() {
+        return Ok(());
+    }
+    let title =
+        if report.has_gpu_work() { "Top lines, by their GPU work" } else { "Top lines, by their samples" };
+    let grid = Grid::new(2, [(Right, 6), (Right, 9), (Left, 0)]);
+    let width = grid.room_for(2, console::width(io::stderr(), 120).saturating_sub(1)).max(30);
+    say(format_args!("\n{}", grid.line(&["Share", "Total", title])));
+    for top in lines.iter().take(TOP) {
+        let function = top.line.line.map(|_| format!(" in {}", top.line.function)).unwrap_or_default();
+        let name = shortened(&format!("{}{function}", top.line), width);
+        say(grid.line(&[format!("{:.1}%", 100.0 * top.share), duration(top.time_ns as f64), name]));
     }
     Ok(())
 }

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
-use warplight_analysis::now::{JobObserver, compare};
+use warplight_analysis::now::{JobObserver, compare, sampled_threads};
 use warplight_core::shell;
 use warplight_core::units::parse_duration;
 use warplight_launch::session::find::Job;
@@ -75,7 +75,13 @@ fn look(job: &Job, observer: &mut JobObserver) -> Result<View> {
     let times_are_bounds = job.session.as_ref().is_some_and(|session| {
         session.about().kind == Kind::OnDemand && session.members().iter().any(|it| !it.has_launcher())
     });
-    Ok(View { title, time: clock::realtime(), times_are_bounds, processes })
+    Ok(View {
+        title,
+        time: clock::realtime(),
+        times_are_bounds,
+        processes,
+        sampled: sampled_threads(&job.reports),
+    })
 }
 
 /// What redraws a terminal with as much of `text` as fits.

@@ -9,18 +9,14 @@ use clap::{Arg, ArgMatches, Command};
 type Flag = (&'static str, Option<char>, &'static [&'static str], &'static str);
 
 const OFF: &[&str] = &["none", "false"];
-const NO_SAMPLING: &str = "warplight does not sample the CPU";
-const NO_BACKTRACES: &str = "warplight records no backtraces";
+const ONE_RATE: &str = "`--python-sampling-frequency` sets the rate of all samples";
 const NO_METRICS: &str = "warplight does not sample device metrics";
 const NO_PAGE_FAULTS: &str = "page faults are not recorded";
 const ALL_DOMAINS: &str = "every NVTX domain is recorded";
 
 const TIMELINE_FLAGS: &[Flag] = &[
-    ("sample", Some('s'), OFF, NO_SAMPLING),
-    ("sampling-period", None, &[], NO_SAMPLING),
-    ("sampling-frequency", None, &[], NO_SAMPLING),
-    ("python-sampling", None, OFF, NO_SAMPLING),
-    ("python-sampling-frequency", None, &[], NO_SAMPLING),
+    ("sampling-period", None, &[], ONE_RATE),
+    ("sampling-frequency", None, &[], ONE_RATE),
     ("cpuctxsw", None, OFF, "context switches are not recorded"),
     ("gpuctxsw", None, OFF, "context switches are not recorded"),
     ("stop-on-exit", Some('x'), &["true"], "recording ends when the job does"),
@@ -31,10 +27,13 @@ const TIMELINE_FLAGS: &[Flag] = &[
     ("cuda-trace-all-apis", None, OFF, "calls that only read a variable are left out"),
     ("cuda-um-cpu-page-faults", None, OFF, NO_PAGE_FAULTS),
     ("cuda-um-gpu-page-faults", None, OFF, NO_PAGE_FAULTS),
-    ("backtrace", Some('b'), OFF, NO_BACKTRACES),
-    ("cudabacktrace", None, OFF, NO_BACKTRACES),
-    ("python-backtrace", None, OFF, NO_BACKTRACES),
-    ("resolve-symbols", None, OFF, NO_BACKTRACES),
+    (
+        "backtrace",
+        Some('b'),
+        &["auto", "dwarf", "none"],
+        "native stacks are unwound by their exception tables",
+    ),
+    ("resolve-symbols", None, &["true", "false"], "native frames are always named"),
     ("gpu-metrics-device", None, OFF, NO_METRICS),
     ("gpu-metrics-devices", None, OFF, NO_METRICS),
     ("gpu-metrics-frequency", None, &[], NO_METRICS),

@@ -17,6 +17,8 @@ pub enum Shape {
     Instant,
     /// It describes an event, and is not drawn on a timeline itself.
     Measurement,
+    /// It is a frame that other rows name by their `stack`. It has no time, and no filter leaves it out.
+    Stack,
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -62,6 +64,10 @@ pub trait Row: Copy + Default + Send + Sync + 'static {
         None
     }
 
+    fn stack(&self) -> Option<u32> {
+        None
+    }
+
     /// Appends the rows to `columns`, which matches the table's.
     fn gather(rows: &[Self], columns: &mut [Cells]);
     /// Sets one field of every row.
@@ -82,6 +88,8 @@ pub struct Operation {
     pub end_ns: i64,
     pub stream: Stream,
     pub correlation: u32,
+    /// For a node of a CUDA graph, the stack of its capture.
+    pub stack: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -218,6 +226,9 @@ macro_rules! location {
     (device $field:ident) => { declare::location!(@method $field); };
     (thread $field:ident) => { declare::location!(@method $field); };
     (correlation $field:ident) => { declare::location!(@method $field); };
+    (stack $field:ident) => {
+        declare::location!(@method $field);
+    };
     (@method $field:ident) => {
         #[inline]
         fn $field(&self) -> Option<u32> {
@@ -237,6 +248,7 @@ macro_rules! gpu_work {
                     end_ns: self.start_ns.saturating_add(self.duration_ns),
                     stream: Stream { device: self.device, id: self.stream },
                     correlation: self.correlation,
+                    stack: Row::stack(self),
                 }
             }
         }

@@ -71,6 +71,21 @@ labels! {
     MemoryOperation { Unknown = "Unknown", Allocation = "Allocation", Release = "Release" }
     Api { Runtime = "runtime", Driver = "driver" }
     Style { PushPop = "PushPop", StartEnd = "StartEnd" }
+    FrameKind {
+        Note = "note",
+        Python = "python",
+        Native = "native",
+        Module = "module",
+        Operator = "operator",
+        Range = "range",
+    }
+    ThreadState {
+        Unknown = "unknown",
+        Running = "running",
+        Runnable = "waiting for a core",
+        Gil = "waiting for the GIL",
+        Blocked = "blocked",
+    }
 }
 
 impl Direction {
@@ -79,6 +94,10 @@ impl Direction {
         format!("[CUDA memcpy {}]", self.label())
     }
 }
+
+/// The frames that stand for no function. The first parts a backward pass from the stack that waits for it.
+pub const BORROWED_FRAME: &str = "[backward thread]";
+pub const MISSING_FRAMES: &str = "[frames missing]";
 
 /// The name of every memset.
 pub const MEMSET: &str = "[CUDA memset]";

@@ -15,13 +15,14 @@ mod declare;
 pub mod encoding;
 pub mod labels;
 pub mod roofline;
+mod sample;
 mod select;
 
 pub use self::batch::{Batch, Text, Texts};
 use self::column::Value;
 pub use self::column::{Cells, Column, Storage};
 pub use self::declare::{GpuWork, Operation, Row, Shape, Stream, Table, Track};
-use self::labels::{Api, Direction, Launch, Memory, Style};
+use self::labels::{Api, Direction, FrameKind, Launch, Memory, Style, ThreadState};
 pub use self::select::{ColumnSet, Rows, Select};
 
 /// A kernel may overlap the next on its stream, but not by more than this.
@@ -48,6 +49,8 @@ declare::tables! { $
         launch_type: Launch,
         /// Set for a node of a CUDA graph
         graph: Option<u32>, graph_node: Option<u64>,
+        /// For a node of a CUDA graph, the stack and the ranges of its capture. Other work has its call's stack.
+        stack: Option<u32>,
     }
     /// One row for each copy, with a name such as `[CUDA memcpy Host-to-Device]`.
     2 => Memcpy in memcpys: GpuWork as "memcpy" on "Copies" {
@@ -65,6 +68,8 @@ declare::tables! { $
         graph: Option<u32>, graph_node: Option<u64>,
         /// Set if the row stands for a batch of this many copies, which summaries count as one operation
         batch_size: Option<u32>,
+        /// As in `kernels`
+        stack: Option<u32>,
     }
     /// One row for each memset, named `[CUDA memset]`.
     3 => Memset in memsets: GpuWork as "memset" on "Memsets" {
@@ -76,6 +81,8 @@ declare::tables! { $
         memory_kind: Memory,
         /// Set for a node of a CUDA graph
         graph: Option<u32>, graph_node: Option<u64>,
+        /// As in `kernels`
+        stack: Option<u32>,
     }
     /// Launches of whole graphs, which `--cuda-graph-trace graph` records in place of their nodes.
     4 => Graph in graphs: GpuWork as "graph" on "Graphs" {
@@ -93,6 +100,8 @@ declare::tables! { $
         correlation: u32,
         /// What it returned; 0 is success
         result: u32,
+        /// An `id` in `stacks`, for a launch, copy, synchronisation or allocation. Only the outermost call has one.
+        stack: Option<u32>,
     }
     /// Waits, named `Context sync`, `Stream sync`, `Event sync` or `Stream wait sync`. Asking whether an event
     /// or a stream has finished is no wait, and warplight's own recordings have it only in `api_calls`.
@@ -176,5 +185,45 @@ declare::tables! { $
         local_bytes_per_thread: Option<u32>,
         /// How many passes its metrics needed, and how long it waited for its turn on the counters
         passes: u32, queued_ns: i64,
+    }
+
+    /// The frames of all stacks, as a tree. A stack is the `id` of its innermost frame. `name` is a function, the
+    /// class of a PyTorch module, an operator or a range, and is empty for a native frame with no symbol.
+    13 => Frame in stacks: Stack as "frame" on "Stacks" {
+        /// Both mean something only within a `process`. A parent's row comes first.
+        id: u32, parent: Option<u32>,
+        /// What it stands for
+        kind: FrameKind,
+        /// Its source, where that is known
+        file: Text, line: Option<u32>,
+        /// For a native frame, the program or library, and an address in it
+        binary: Text, address: Option<u64>,
+        /// For a range that was open when a graph was captured. `instance` tells ranges of one name apart.
+        domain: Text, instance: Option<u32>,
+    }
+
+    /// What threads were doing. A row is a run of equal samples, and lasts until the next sample. `name` is the
+    /// thread's. `process` is the sampler's ID, by which `stack` joins to `stacks`.
+    14 => Sample in samples: Span as "sample" on "Samples" {
+        /// The sampled thread, by the ids that it sees itself
+        pid: u32, parent_pid: u32, thread: u32,
+        /// Its program's name
+        command: Text,
+        /// What the thread was doing
+        state: ThreadState,
+        /// Such as `lock`, `sleep`, `poll` or `read from pipe`
+        blocked_on: Text,
+        /// An `id` in `stacks`
+        stack: Option<u32>,
+        /// How many samples there were, and the time from the first to the last. An import's rows have none: they are exact.
+        samples: u32, held_ns: i64,
+    }
+
+    /// Stretches in which the job's cgroup used up its CPU quota. `process` is the sampler's ID.
+    15 => Throttle in throttling: Span as "throttle" on "CPU throttling" {
+        /// How long it was held back, summed over the cores
+        throttled_ns: i64,
+        /// The quota
+        quota_cores: f64,
     }
 }

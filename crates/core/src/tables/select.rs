@@ -81,7 +81,8 @@ impl<R: Row, T, F: Fn(&R) -> T> Select<R, F> {
 
 impl Operation {
     pub fn columns<R: GpuWork>() -> Select<R, impl Fn(&R) -> Self> {
-        let columns = ColumnSet::named::<R>(&["start_ns", "duration_ns", "device", "stream", "correlation"]);
+        let columns =
+            ColumnSet::named::<R>(&["start_ns", "duration_ns", "device", "stream", "correlation", "stack"]);
         Select::new(columns, R::operation)
     }
 }

@@ -29,6 +29,8 @@ use crate::session::SessionOwner;
 use crate::signals::Signals;
 use crate::supervise::Supervisor;
 use crate::supervise::recording::Recording;
+#[cfg(target_os = "linux")]
+use crate::supervise::sampling::Sampling;
 
 /// The report has its name and the command its process, but the command has not started.
 pub struct Prepared {
@@ -160,6 +162,8 @@ impl Prepared {
             Ok(mut recording) => {
                 let environment = &mut recording.environment;
                 environment.others = others;
+                #[cfg(target_os = "linux")]
+                Sampling::announce(&mut environment.config);
                 environment.queue = queue.filter(|queue| queue.place.shared).map(|queue| queue.place.path);
                 if let Some(windows) = session.windows_file() {
                     environment.config.windows = Some(windows);
@@ -208,6 +212,14 @@ impl Running {
             mut recording,
             container,
         } = self;
+        // An engine's container is no descendant, and its client is of no interest.
+        #[cfg(target_os = "linux")]
+        let sampling = match &recording {
+            Some(recording) if container.as_ref().is_none_or(|container| container.engine.is_none()) => {
+                Sampling::start(&recording.environment.config, &tree)
+            }
+            _ => None,
+        };
         let mut schedule = recording.as_mut().and_then(|recording| recording.schedule.take());
         let supervisor = Supervisor {
             pid: run.pid,
@@ -222,6 +234,8 @@ impl Running {
             session: &session,
         };
         let outcome = supervisor.wait();
+        #[cfg(target_os = "linux")]
+        drop(sampling);
         let mut known = outcome.known;
         known.writers_ended = container.is_some() && known.job_ended;
         run.ended_ns = clock::realtime();

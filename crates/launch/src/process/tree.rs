@@ -1,7 +1,5 @@
 //! The launcher's descendants. It adopts orphans, so these include daemonised ones.
 
-use std::fs;
-
 use rustix::process::{WaitId, WaitIdOptions, waitid};
 use warplight_core::procfs::{self, Stat};
 
@@ -25,6 +23,11 @@ impl ProcessTree {
         members
     }
 
+    /// The launcher's children that are no part of the job.
+    pub fn other_children(&self) -> Vec<u32> {
+        self.inherited_children.iter().copied().chain(self.witness).collect()
+    }
+
     /// For a child of the launcher's own, which is no part of the job.
     pub fn set_aside(&mut self, pid: u32) {
         self.inherited_children.push(pid);
@@ -45,12 +48,7 @@ fn descendants(except: &[u32]) -> Vec<Stat> {
     if !procfs::is_ours() {
         return Vec::new();
     }
-    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    let pids = entries
-        .filter_map(|entry| entry.file_name().into_string().ok())
-        .filter(|name| name.parse::<u32>().is_ok());
-    let mut others: Vec<Stat> =
-        pids.filter_map(Stat::read).filter(|other| !except.contains(&other.pid)).collect();
+    let mut others: Vec<Stat> = procfs::all().filter(|other| !except.contains(&other.pid)).collect();
     let mut tree: Vec<Stat> = others.extract_if(.., |other| other.parent == std::process::id()).collect();
     let mut next = 0;
     while let Some(parent) = tree.get(next).map(|member| member.pid) {

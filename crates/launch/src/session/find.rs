@@ -82,7 +82,7 @@ impl Job {
                 "{name} is neither a warplight report nor a session; `warplight sessions list` shows those"
             );
         };
-        if logs::paths(&report).is_empty() {
+        if logs::RawFiles::of_running_job(&report).all_logs().is_empty() {
             let shown = shell::quote_path(&report);
             bail!(
                 "nothing is recording into {shown}: its job has ended, or has not called CUDA or NVTX yet; \

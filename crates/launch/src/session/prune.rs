@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use warplight_core::config::Keep;
 use warplight_log::format::Status;
-use warplight_report::logs::{self, JobLog, WriterState};
+use warplight_report::logs::{self, JobLog, RawFiles, WriterState};
 
 use super::registry::{Kind, Session};
 use super::window;
@@ -73,7 +73,20 @@ impl Pruner {
         for path in surplus {
             removed += u64::from(fs::remove_file(path).is_ok());
         }
+        self.remove_samplers_of_removed();
         removed
+    }
+
+    /// A process with a sampler of its own has two logs, whose names differ only in their times.
+    fn remove_samplers_of_removed(&self) {
+        let files = RawFiles::of_running_job(&self.folder);
+        let process_of = |path: &PathBuf| Some(path.file_name()?.to_str()?.rsplit_once('-')?.0.to_owned());
+        let left: HashSet<String> = files.logs.iter().filter_map(process_of).collect();
+        let orphans =
+            files.samplers.into_iter().filter(|path| process_of(path).is_some_and(|it| !left.contains(&it)));
+        for log in orphans.filter_map(JobLog::open).filter(|log| log.state() >= WriterState::Exited) {
+            let _ = fs::remove_file(log.path);
+        }
     }
 
     fn refresh(&mut self) {

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use warplight_core::progress::ProgressDisplay;
 use warplight_core::text::long_duration;
-use warplight_log::{Excerpt, LOG_EXTENSION, RAW_FOLDER};
+use warplight_log::{Excerpt, RAW_FOLDER};
 use warplight_report::folder::{MARKER, RUNS};
 use warplight_report::logs::{self, JobLog, WriterState};
 use warplight_report::{KnownExits, Report, Run};
@@ -60,7 +60,8 @@ pub fn copy_logs(
     fs::create_dir_all(&raw).and_then(|()| fs::create_dir_all(report.join(RUNS))).with_context(unwritable)?;
     File::options().append(true).create(true).open(report.join(MARKER)).with_context(unwritable)?;
 
-    let mut waiting: Vec<PathBuf> = sources.iter().flat_map(|source| logs::paths(source)).collect();
+    let mut waiting: Vec<PathBuf> =
+        sources.iter().flat_map(|source| logs::RawFiles::of_running_job(source).all_logs()).collect();
     let (mut unanswered, mut reached) = (Vec::new(), HashMap::new());
     while !waiting.is_empty() {
         let out_of_time = time_limit.since.elapsed() >= time_limit.in_all;
@@ -81,7 +82,7 @@ pub fn copy_logs(
             let Some(excerpt) = choose(&log, behind.is_none()).filter(|_| log.reader.is_capped()) else {
                 continue;
             };
-            if behind.is_some() || state == WriterState::Stopped {
+            if (behind.is_some() || state == WriterState::Stopped) && !logs::is_samplers(&log.path) {
                 unanswered.push(unanswered_line(
                     &log,
                     state,
@@ -104,7 +105,9 @@ pub fn copy_logs(
 fn copy(excerpt: Excerpt, log: &mut JobLog, raw: &Path) -> io::Result<()> {
     let draft = raw.join(format!(".{}.draft", log.identity().id()));
     let identity = File::create(&draft).and_then(|file| excerpt.copy(&mut log.reader, &file));
-    let done = identity.and_then(|it| fs::rename(&draft, raw.join(it.id()).with_extension(LOG_EXTENSION)));
+    let done = identity.and_then(|it| {
+        fs::rename(&draft, raw.join(it.id()).with_extension(log.path.extension().unwrap_or_default()))
+    });
     done.inspect_err(|_| drop(fs::remove_file(&draft)))
 }
 

@@ -83,6 +83,9 @@ pub fn take(
         // It ends where its GPU work does, so that nothing is missing from it.
         let written = log.written_up_to().filter(|&time| alive && is_complete && time > kept);
         let until = written.unwrap_or_else(clock::realtime);
+        if logs::is_samplers(&log.path) {
+            return Some(Excerpt { from, until: moment, ..Excerpt::default() });
+        }
         (earliest, latest) = (earliest.min(from.max(kept)), latest.max(until));
         Some(Excerpt { from, until, ..Excerpt::default() })
     };

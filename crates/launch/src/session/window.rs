@@ -288,7 +288,9 @@ pub fn save_pending(session: &Session, time_limit: HandoverTimeout) -> Result<Op
 
     fs::remove_file(session.folder.join(PENDING))?;
     #[cfg(target_os = "linux")]
-    for mut log in logs::all(session.logs()) {
+    for mut log in
+        logs::RawFiles::of_running_job(session.logs()).all_logs().into_iter().filter_map(logs::JobLog::open)
+    {
         use std::os::unix::fs::MetadataExt;
         if fs::metadata(&log.path)
             .is_ok_and(|it| it.blocks() * 512 > 2 * warplight_core::config::Keep::WHILE_ARMED.bytes)

@@ -17,6 +17,8 @@ mod contained;
 pub mod counting;
 mod missed;
 pub mod recording;
+#[cfg(target_os = "linux")]
+pub mod sampling;
 pub mod schedule;
 mod watch;
 

@@ -1,10 +1,11 @@
 //! Handing out chunks: at the end of the file or, under a cap, in the place of old ones.
 
 use std::io;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use warplight_core::config::Keep;
+use warplight_core::config::{Keep, Mode};
 
 use super::{Disk, Log, Unwritten, errno};
 use crate::disk::{reserve, reserve_blocks};
@@ -26,6 +27,16 @@ pub struct Cap {
 }
 
 impl Cap {
+    /// `None` if logs have no cap in this mode. `windows` is the job's file of those.
+    pub fn of(mode: &Mode, windows: Option<&Path>) -> io::Result<Option<Self>> {
+        let Some(keep) = mode.keep() else { return Ok(None) };
+        let window_limit = match *mode {
+            Mode::OnDemand { window_limit } => window_limit,
+            _ => u64::MAX,
+        };
+        Ok(Some(Self { keep, windows: windows.map(Windows::open).transpose()?, window_limit }))
+    }
+
     fn keep_from(&self) -> i64 {
         self.windows.as_ref().and_then(Windows::unsaved_since).unwrap_or(i64::MAX)
     }

@@ -65,10 +65,21 @@ impl Log {
         storage: &Storage,
         cap: Option<Cap>,
     ) -> io::Result<Self> {
+        Self::create_with_extension(folder, LOG_EXTENSION, identity, ticker, storage, cap)
+    }
+
+    pub fn create_with_extension(
+        folder: &Path,
+        extension: &str,
+        identity: Identity,
+        ticker: Ticker,
+        storage: &Storage,
+        cap: Option<Cap>,
+    ) -> io::Result<Self> {
         let _ = fs::create_dir(folder);
         let named = |extension: &str| folder.join(identity.id()).with_extension(extension);
         let attempt = || {
-            let (descriptor, path) = (Descriptor::create(named("new"))?, named(LOG_EXTENSION));
+            let (descriptor, path) = (Descriptor::create(named("new"))?, named(extension));
             let log = Self::start(descriptor, &path, identity, ticker, storage, cap)?;
             log.disk().descriptor.rename(&path)?;
             Ok(log)

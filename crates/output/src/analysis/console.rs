@@ -110,6 +110,9 @@ impl Console<'_> {
             if let Some(gpus) = analysis.gpus_in_words(finding) {
                 self.paragraph(out, "    on     ", &gpus)?;
             }
+            for (place, line) in analysis.source_in_words(finding).iter().enumerate() {
+                self.paragraph(out, if place == 0 { "    at     " } else { "           " }, line)?;
+            }
             for (place, line) in finding.evidence.iter().enumerate() {
                 self.paragraph(out, if place == 0 { "    found  " } else { "           " }, line)?;
             }

@@ -183,13 +183,29 @@ struct FindingJson<'a> {
     gpus: &'a [usize],
     evidence: &'a [String],
     advice: &'a str,
+    source: Vec<SourceJson<'a>>,
     start_ns: i64,
     end_ns: i64,
 }
 
+#[derive(Serialize)]
+struct SourceJson<'a> {
+    file: &'a str,
+    line: Option<u32>,
+    function: &'a str,
+    ns: i64,
+}
+
 impl<'a> FindingJson<'a> {
     fn new(analysis: &Analysis, finding: &'a Finding) -> Self {
+        let source = finding.source.iter().map(|(line, time)| SourceJson {
+            file: &line.file,
+            line: line.line,
+            function: &line.function,
+            ns: time.round() as i64,
+        });
         Self {
+            source: source.collect(),
             id: finding.id,
             title: &finding.title,
             saving_ns: finding.saving.round() as i64,

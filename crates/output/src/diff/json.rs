@@ -18,6 +18,8 @@ pub fn json(diff: &Diff) -> String {
         kernels: diff.kernels.iter().map(NamedChange::new).collect(),
         ranges_gpu: diff.ranges_on_gpu.iter().map(NamedChange::new).collect(),
         ranges_cpu: diff.ranges_on_cpu.iter().map(NamedChange::new).collect(),
+        lines_gpu: diff.lines_on_gpu.iter().map(NamedChange::new).collect(),
+        lines_cpu: diff.lines_on_cpu.iter().map(NamedChange::new).collect(),
         notes: &diff.notes,
     })
 }
@@ -33,6 +35,8 @@ struct DiffJson<'a> {
     kernels: Vec<NamedChange<'a>>,
     ranges_gpu: Vec<NamedChange<'a>>,
     ranges_cpu: Vec<NamedChange<'a>>,
+    lines_gpu: Vec<NamedChange<'a>>,
+    lines_cpu: Vec<NamedChange<'a>>,
     notes: &'a [String],
 }
 

@@ -1,7 +1,7 @@
 //! A comparison for people: in a terminal, and as Markdown.
 
 use warplight_analysis::analyze::model::Activity;
-use warplight_analysis::analyze::{quoted, shortened_kernel};
+use warplight_analysis::analyze::{shortened_kernel, step_name};
 use warplight_analysis::diff::{Change, Diff, Verdict};
 use warplight_core::text::{counted, duration, with_commas, wrapped};
 
@@ -75,7 +75,10 @@ fn basis(diff: &Diff) -> String {
     let Some(range) = &diff.step else { return format!("Figures are for the whole runs{summed}.") };
     let [before, after] = diff.steps.map(|(all, warm_up)| (all - warm_up) as u64);
     let (before, after) = (counted(before, "steady step", "steady steps"), with_commas(after));
-    format!("Figures are for one step of {}{summed}, from {before} before and {after} after.", quoted(range))
+    format!(
+        "Figures are for one step of {}{summed}, from {before} before and {after} after.",
+        step_name(range)
+    )
 }
 
 fn tables(diff: &Diff, all: bool) -> Vec<Table> {
@@ -103,6 +106,8 @@ fn tables(diff: &Diff, all: bool) -> Vec<Table> {
     let mut tables = vec![Table { title: "Overall".into(), rows, has_names: false, footer: None }];
     let lists = [
         ("Kernels and copies", &diff.kernels, &diff.gpu_time),
+        ("Your lines, by the GPU work that they launched", &diff.lines_on_gpu, &diff.gpu_time),
+        ("Your lines, by their time in the launching threads", &diff.lines_on_cpu, &diff.elapsed),
         ("Ranges, by the GPU work that they launched", &diff.ranges_on_gpu, &diff.gpu_time),
         ("Ranges, by their time on the CPU", &diff.ranges_on_cpu, &diff.elapsed),
     ];

@@ -4,6 +4,7 @@
 use std::cmp::Reverse;
 use std::ops;
 
+use warplight_analysis::captured;
 use warplight_analysis::projection::{Call, Launches, project};
 use warplight_core::tables::labels::{Api, Direction, Launch, Memory, Style};
 use warplight_core::tables::{
@@ -12,9 +13,13 @@ use warplight_core::tables::{
 };
 use warplight_core::{for_each_table, names};
 use warplight_report::sorter::{Key, Merge, Sorted};
+use warplight_report::stacks::{StackId, StackIds, Stacks};
 
 use super::cells::{Argument, Value, own_columns};
 use super::{Export, Result, Source, is_spelled_out};
+
+/// Deeper ranges of a capture share a rank.
+const MAX_LEVEL: u32 = 1024;
 
 #[derive(Clone, Copy)]
 pub enum Kind<'a> {
@@ -37,6 +42,8 @@ pub enum Place {
     Thread(u32),
     /// The start/end ranges that a thread began.
     Spans(u32),
+    /// What the sampler saw of a thread.
+    Samples(u32),
     Stream(Stream),
     /// The ranges that launched a stream's work.
     Projected(Stream),
@@ -56,10 +63,32 @@ pub struct Event<'a> {
     pub rank: u32,
     /// A launch has an arrow for each operation, and the operation has the same id.
     pub arrows: ops::Range<u64>,
-    arguments: [&'a [Argument<'a>]; 2],
+    pub stack: Option<(&'a Stacks, StackId)>,
+    pub arguments: [&'a [Argument<'a>]; 2],
 }
 
 impl<'a> Event<'a> {
+    pub fn of(
+        row: &impl Row,
+        kind: Kind<'a>,
+        place: Place,
+        name: &'a str,
+        arguments: [&'a [Argument<'a>]; 2],
+    ) -> Self {
+        let (start_ns, duration_ns) = (row.start_ns(), row.duration_ns().max(0));
+        Self {
+            kind,
+            place,
+            name,
+            start_ns,
+            duration_ns,
+            rank: u32::MAX,
+            arrows: 0..0,
+            stack: None,
+            arguments,
+        }
+    }
+
     pub fn arguments(&self) -> impl Iterator<Item = (&'static str, Value<'a>)> {
         self.arguments.into_iter().flatten().filter_map(|&(name, value)| Some((name, value?)))
     }
@@ -71,16 +100,7 @@ impl<'a> Event<'a> {
 
 macro_rules! event {
     ($row:ident, $texts:ident, $kind:expr, $place:expr, $arguments:expr) => {
-        Event {
-            kind: $kind,
-            place: $place,
-            name: &$texts[$row.name],
-            start_ns: $row.start_ns,
-            duration_ns: $row.duration_ns.max(0),
-            rank: u32::MAX,
-            arrows: 0..0,
-            arguments: $arguments,
-        }
+        Event::of($row, $kind, $place, &$texts[$row.name], $arguments)
     };
 }
 
@@ -124,6 +144,8 @@ struct Walk<'a, V> {
     /// For each call, the end of its arrows' ids. Its work takes them from there downwards.
     arrow_ends: Vec<u32>,
     first_arrow: u64,
+    /// Set if the format has stacks, with the process's own numbers for them.
+    stacks: Option<(&'a Stacks, StackIds)>,
     visit: V,
 }
 
@@ -131,6 +153,7 @@ struct Walk<'a, V> {
 /// again for each stream that they launched work on.
 pub fn walk(
     export: &Export<'_>,
+    mut stacks: Option<&mut Stacks>,
     projects: fn(&str) -> bool,
     mut visit: impl FnMut(&Source<'_>, &Event<'_>) -> Result<()>,
 ) -> Result<()> {
@@ -138,10 +161,13 @@ pub fn walk(
     for source in &export.sources {
         let launches = Launches::of(source.report, source.process)?;
         let visit = |event: &Event<'_>| visit(source, event);
-        let mut walk = Walk { export, source, launches, arrow_ends: Vec::new(), first_arrow, visit };
+        let ids = stacks.as_mut().map(|stacks| stacks.load(source.report, source.process)).transpose()?;
+        let stacks = stacks.as_deref().zip(ids);
+        let mut walk = Walk { export, source, launches, arrow_ends: Vec::new(), first_arrow, stacks, visit };
         let projections = walk.project()?;
         first_arrow += walk.count_arrows()?;
         walk.ranges(projections.merge([0])?, projects)?;
+        walk.captured_ranges()?;
         walk.calls()?;
         walk.gpu_work()?;
         walk.waits_and_allocations()?;
@@ -154,7 +180,7 @@ pub fn walk(
     Ok(())
 }
 
-impl<V: FnMut(&Event<'_>) -> Result<()>> Walk<'_, V> {
+impl<'a, V: FnMut(&Event<'_>) -> Result<()>> Walk<'a, V> {
     /// Projections, grouped by their range's place in a scan. Its name is met again there, so none is held.
     fn project(&self) -> Result<Sorted> {
         let mut sorter = self.export.sorter()?;
@@ -217,6 +243,7 @@ impl<V: FnMut(&Event<'_>) -> Result<()>> Walk<'_, V> {
                         // Ranges often launch the very same work, and the longer belongs on top.
                         rank: !(row.duration_ns as f32).to_bits(),
                         arrows: 0..0,
+                        stack: None,
                         arguments: [arguments[0], &[("operations", int(operations))]],
                     })?;
                 }
@@ -230,6 +257,39 @@ impl<V: FnMut(&Event<'_>) -> Result<()>> Walk<'_, V> {
         })
     }
 
+    /// The ranges of graphs' captures, on the streams of each launch.
+    fn captured_ranges(&mut self) -> Result<()> {
+        let mut outcome = Ok(());
+        captured::each_range(self.source.report, self.source.process, &self.launches, |range| {
+            for (&stream, extent) in &range.streams {
+                let domain = (!range.domain.is_empty()).then_some(Value::Text(range.domain));
+                let event = Event {
+                    kind: Kind::Projection,
+                    place: Place::Projected(stream),
+                    name: range.name,
+                    start_ns: extent.start_ns,
+                    duration_ns: extent.end_ns.saturating_sub(extent.start_ns).max(0),
+                    // It lies inside any range that launched the same work.
+                    rank: u32::MAX - MAX_LEVEL + range.level.min(MAX_LEVEL),
+                    arrows: 0..0,
+                    stack: None,
+                    arguments: [
+                        &[("nvtx domain", domain), ("operations", Some(Value::Uint(extent.operations)))],
+                        &[],
+                    ],
+                };
+                if outcome.is_ok() {
+                    outcome = (self.visit)(&event);
+                }
+            }
+        })?;
+        outcome
+    }
+
+    fn stack(&self, id: Option<u32>) -> Option<(&'a Stacks, StackId)> {
+        self.stacks.as_ref().map(|(stacks, ids)| (*stacks, ids.get(id)))
+    }
+
     fn calls(&mut self) -> Result<()> {
         // A call inside another can have the same times, and only one of them is the launch.
         let mut met = vec![false; self.arrow_ends.len()];
@@ -237,7 +297,10 @@ impl<V: FnMut(&Event<'_>) -> Result<()>> Walk<'_, V> {
             let outermost = self.launches.find(row.correlation, row.start_ns);
             let launch = outermost.filter(|&call| {
                 self.launches.calls()[call]
-                    == Call::new(row.start_ns, row.duration_ns, row.thread, row.correlation)
+                    == Call {
+                        stack: row.stack,
+                        ..Call::new(row.start_ns, row.duration_ns, row.thread, row.correlation)
+                    }
                     && !std::mem::replace(&mut met[call], true)
             });
             let end = |call: Option<usize>| {
@@ -253,7 +316,13 @@ impl<V: FnMut(&Event<'_>) -> Result<()>> Walk<'_, V> {
                 ("keeps suffix", flag(names::api_call(&texts[row.name]) != &texts[row.name])),
             ];
             let event = event!(row, texts, Kind::Call(row.api), Place::Thread(row.thread), [&own, &[]]);
-            (self.visit)(&Event { arrows, rank: u32::MAX - u32::from(row.api == Api::Runtime), ..event })
+            let stack = self.stack(row.stack);
+            (self.visit)(&Event {
+                arrows,
+                stack,
+                rank: u32::MAX - u32::from(row.api == Api::Runtime),
+                ..event
+            })
         })
     }
 
@@ -269,7 +338,12 @@ impl<V: FnMut(&Event<'_>) -> Result<()>> Walk<'_, V> {
                         ("graph id", Option::<u32>::from($row.graph).and_then(int)),
                     ];
                     let (place, arrows) = (Place::Stream($row.operation().stream), self.take_arrow($row));
-                    (self.visit)(&Event { arrows, ..event!($row, $texts, $kind, place, [&common, &$own]) })
+                    let stack = self.stack(self.launches.stack_of(&$row.operation()));
+                    (self.visit)(&Event {
+                        arrows,
+                        stack,
+                        ..event!($row, $texts, $kind, place, [&common, &$own])
+                    })
                 })
             };
         }
@@ -343,16 +417,15 @@ impl<V: FnMut(&Event<'_>) -> Result<()>> Walk<'_, V> {
     fn by_shape<R: Row>(&mut self) -> Result<()> {
         let track = &R::TABLE.track;
         self.export.each(self.source, |row: &R, texts| {
-            (self.visit)(&Event {
-                kind: Kind::Other(R::TABLE.shape, track),
-                place: row.thread().map_or(Place::Track(track), Place::Thread),
-                name: &texts[row.name()],
-                start_ns: row.start_ns(),
-                duration_ns: row.duration_ns().max(0),
-                rank: u32::MAX,
-                arrows: 0..0,
-                arguments: [&own_columns(*row, texts), &[]],
-            })
+            let place = row.thread().map_or(Place::Track(track), Place::Thread);
+            let own = own_columns(*row, texts);
+            (self.visit)(&Event::of(
+                row,
+                Kind::Other(R::TABLE.shape, track),
+                place,
+                &texts[row.name()],
+                [&own, &[]],
+            ))
         })
     }
 }

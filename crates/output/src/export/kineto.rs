@@ -50,6 +50,7 @@ pub fn write(export: &Export<'_>, out: &mut Out<'_>) -> Result<()> {
     }
     walk(
         export,
+        None,
         |domain| !OWN_CATEGORIES.contains(&domain),
         |source, event| Ok(writer.event(source, event)?),
     )?;
@@ -124,7 +125,9 @@ impl Writer<'_, '_> {
     fn lane(&mut self, source: &Source<'_>, place: Place) -> io::Result<(u32, i64)> {
         let process = source.process;
         let (pid, id, names) = match place {
-            Place::Thread(thread) | Place::Spans(thread) => (source.pid, Some(thread), &process.threads),
+            Place::Thread(thread) | Place::Spans(thread) | Place::Samples(thread) => {
+                (source.pid, Some(thread), &process.threads)
+            }
             Place::Stream(on) | Place::Projected(on) => {
                 (self.gpu(source, on.device)?, Some(on.id), &process.streams)
             }

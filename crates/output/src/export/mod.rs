@@ -2,9 +2,12 @@
 
 mod cells;
 mod events;
+pub mod flame;
 mod kineto;
 mod notes;
 mod perfetto;
+mod protobuf;
+mod samples;
 mod sqlite;
 mod window;
 
@@ -15,7 +18,8 @@ use std::path::Path;
 use foldhash::HashSet;
 use warplight_core::progress::Progress;
 use warplight_core::tables::{
-    Allocation, ApiCall, Batch, Graph, Kernel, Mark, Memcpy, Memset, Range, Row, Synchronization, Texts,
+    Allocation, ApiCall, Batch, Frame, Graph, Kernel, Mark, Memcpy, Memset, Range, Row, Sample,
+    Synchronization, Texts, Throttle,
 };
 use warplight_report::sorter::{Compression, Sorter};
 use warplight_report::{Process, Report};
@@ -54,6 +58,7 @@ impl From<rusqlite::Error> for Error {
 }
 
 pub struct Export<'a> {
+    reports: &'a [Report],
     sources: Vec<Source<'a>>,
     pids: Ids,
     /// Where times count from, in the formats that cannot hold them whole.
@@ -100,9 +105,13 @@ impl<'a> Export<'a> {
             sources.extend(report.processes.iter().map(source));
         }
         let origin_ns = reports.iter().map(Report::origin_ns).min().unwrap_or(0);
-        let rows =
-            sources.iter().flat_map(|source| source.process.tables.values()).map(|stored| stored.rows).sum();
-        Self { sources, pids, origin_ns, scratch, progress, rows_read: Cell::new(0), rows }
+        let tables = sources.iter().flat_map(|source| &source.process.tables);
+        let of_stacks = [Frame::TABLE.name, Sample::TABLE.name];
+        let rows = tables
+            .filter(|(name, _)| !of_stacks.contains(&name.as_str()))
+            .map(|(_, stored)| stored.rows)
+            .sum();
+        Self { reports, sources, pids, origin_ns, scratch, progress, rows_read: Cell::new(0), rows }
     }
 
     /// Writes a Perfetto protobuf trace, and gives the number of events in it.
@@ -162,6 +171,10 @@ fn is_spelled_out<R: Row>() -> bool {
         Allocation::INDEX,
         Range::INDEX,
         Mark::INDEX,
+        // Only Perfetto has a place for these.
+        Frame::INDEX,
+        Sample::INDEX,
+        Throttle::INDEX,
     ];
     tables.contains(&R::INDEX)
 }

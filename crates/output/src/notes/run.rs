@@ -3,10 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use warplight_core::RankSet;
-use warplight_core::tables::{ApiCall, Graph, Kernel, Mark, Memcpy, Memset, Range};
+use warplight_core::select;
+use warplight_core::tables::{ApiCall, Graph, Kernel, Mark, Memcpy, Memset, Range, Sample};
 use warplight_core::text::{counted, duration, for_terminal, long_duration};
 use warplight_report::job::JobRanks;
-use warplight_report::{Busy, EndedBy, Process, Report, Run};
+use warplight_report::{Busy, EndedBy, Process, Report, Result, Run};
+
+/// With more samplers than this, the summary does not read them all.
+const SAMPLERS: usize = 64;
+/// A sampler that reached less than this share of its rate has slowed itself, or was held back.
+const SLOWED: f64 = 0.7;
 
 pub fn contents(report: &Report, run: &Run) -> String {
     let counts = [
@@ -36,6 +42,36 @@ pub fn contents(report: &Report, run: &Run) -> String {
         counted(report.processes.len() as u64, "process", "processes"),
         windows.unwrap_or_default()
     )
+}
+
+/// What the samplers saw, if anything.
+pub fn sampled_line(report: &Report) -> Result<Option<String>> {
+    let (mut samples, mut time, mut threads) = (0_u64, 0.0, BTreeSet::new());
+    if report.samplers.len() > SAMPLERS {
+        return Ok(Some(format!("by {}", counted(report.samplers.len() as u64, "sampler", "samplers"))));
+    }
+    for sampler in &report.samplers {
+        report.scan_process(sampler, select!(Sample { pid, thread, samples, duration_ns }), |batch| {
+            for row in batch.rows() {
+                samples += u64::from(row.samples);
+                time += row.duration_ns as f64;
+                threads.insert((&sampler.host, row.pid, row.thread));
+            }
+        })?;
+    }
+    let processes: BTreeSet<_> = threads.iter().map(|(host, pid, _)| (host, pid)).collect();
+    let mut line = format!(
+        "{} of {} in {}",
+        counted(samples, "sample", "samples"),
+        counted(threads.len() as u64, "thread", "threads"),
+        counted(processes.len() as u64, "process", "processes"),
+    );
+    let aim = report.samplers.iter().filter_map(|it| it.sampler).map(|it| it.frequency).max().unwrap_or(0);
+    let rate = samples as f64 / time * 1e9;
+    if rate < SLOWED * f64::from(aim) {
+        line += &format!(", at {rate:.0} a second and not {aim}, for lack of CPU time");
+    }
+    Ok((samples > 0).then_some(line))
 }
 
 pub fn why_ended(reason: EndedBy) -> String {

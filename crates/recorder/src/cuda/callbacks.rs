@@ -7,8 +7,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use warplight_core::CauseId;
-use warplight_cupti::abi::{domain, driver_call, event, runtime_call, setting};
-use warplight_cupti::{Activities, Call, Code, Context};
+use warplight_cupti::abi::{domain, driver_call, event, runtime_call};
+use warplight_cupti::{Activities, Call, Code, Context, GraphNode};
 use warplight_log::clock;
 use warplight_log::records::{CudaReady, StreamName};
 
@@ -70,12 +70,15 @@ pub unsafe extern "C" fn on_event(_: *mut c_void, domain: u32, id: u32, data: *c
         let tracer = tracer().filter(|_| !data.is_null())?;
         match (domain, id) {
             (domain::DRIVER | domain::RUNTIME, _) => {
+                // SAFETY: that is this call's data, and it is not kept.
+                let call = unsafe { Call::new(if domain == domain::DRIVER { id } else { 0 }, data) };
                 if domain == domain::DRIVER {
-                    // SAFETY: that is this call's data, and it is not kept.
-                    counters::on_call(unsafe { Call::new(id, data) });
+                    counters::on_call(call);
                 }
-                // SAFETY: an API callback's data starts with its site.
-                tracer.on_call((domain, id), unsafe { data.cast::<u32>().read() } == setting::API_ENTER);
+                if let Some(call_stacks) = &tracer.call_stacks {
+                    call_stacks.on_call((domain, id), call.correlation(), call.is_entering());
+                }
+                tracer.on_call((domain, id), call.is_entering());
             }
             (domain::RESOURCE, event::CUINIT_FINISHED) => tracer.on_ready(),
             (domain::RESOURCE, event::CONTEXT_CREATED) => {
@@ -84,6 +87,16 @@ pub unsafe extern "C" fn on_event(_: *mut c_void, domain: u32, id: u32, data: *c
                 lock(&tracer.devices).in_use.extend(device);
             }
             (domain::RESOURCE, event::CONTEXT_DESTROY_STARTING) => tracer.before_last_release_ends(),
+            (domain::RESOURCE, event::NODE_CREATED) => {
+                // SAFETY: that is this event's data.
+                let [node, _] = unsafe { GraphNode::of_resource(data) };
+                tracer.call_stacks.as_ref()?.on_node_created(&tracer.cupti, node?);
+            }
+            (domain::RESOURCE, event::NODE_CLONED) => {
+                // SAFETY: that is this event's data.
+                let [node, original] = unsafe { GraphNode::of_resource(data) };
+                tracer.call_stacks.as_ref()?.on_node_cloned(&tracer.cupti, node?, original?);
+            }
             (domain::STATE, event::FATAL_ERROR) => {
                 // SAFETY: that is the state domain's data, and its message is null or a C string.
                 let (code, message) = unsafe {
@@ -166,7 +179,12 @@ pub unsafe extern "C" fn on_complete(_: *mut c_void, _: u32, buffer: *mut u8, _:
 /// Call it after CUPTI is loaded, so that the handler runs before CUPTI's own.
 pub fn flush_at_exit() {
     extern "C" fn at_exit() {
-        guard_slow(None, || tracer().map(|tracer| tracer.ask_for_flush(Flush::Final, "at exit")));
+        guard_slow(None, || {
+            let tracer = tracer()?;
+            tracer.ask_for_flush(Flush::Final, "at exit");
+            tracer.call_stacks.as_ref()?.stacks.name_native_frames();
+            Some(())
+        });
     }
     // SAFETY: the handler never unwinds, and the library is never unloaded.
     unsafe { libc::atexit(at_exit) };

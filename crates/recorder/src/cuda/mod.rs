@@ -2,12 +2,13 @@
 //!
 //! `choose` subscribes to the best CUPTI, `setup` turns the records on, `callbacks` is what CUPTI
 //! calls, `sink` copies records to the log, and `flush` is the thread that makes CUPTI deliver them.
-//! `devices` and `takeover` find out why records do not come.
+//! `call_stacks` gives calls their stacks. `devices` and `takeover` find out why records do not come.
 //!
 //! No callback may take the loader's lock, since a library constructor may be waiting for it. That
 //! rules out `dlopen`, `dlsym`, the standard library's threads and thread-locals with destructors.
 
 mod buffers;
+mod call_stacks;
 mod callbacks;
 mod choose;
 mod clock;
@@ -43,6 +44,7 @@ struct Tracer {
     driver: Option<Driver>,
     began: Instant,
     buffers: buffers::Buffers,
+    call_stacks: Option<call_stacks::CallStacks>,
     /// Idle sinks. A delivery takes one out, so that no lock of ours is held across a CUPTI call.
     sinks: Mutex<Vec<sink::Sink>>,
     requests: requests::Requests,

@@ -13,10 +13,12 @@ use warplight_log::clock;
 use warplight_log::format::Status;
 use warplight_log::records::{CudaStarted, CuptiLoaded};
 
+use super::call_stacks::CallStacks;
 use super::choose::{self, Rejection};
 use super::clock::CuptiClock;
 use super::{TRACER, Tracer, callbacks, counters, flush};
 use crate::recorder::Recorder;
+use crate::sampling;
 
 /// Copies and memsets come first: tracing the kernels of a graph without them leaks GPU memory.
 const ESSENTIAL: [u32; 3] = [kind::MEMCPY, kind::MEMSET, kind::CONCURRENT_KERNEL];
@@ -41,6 +43,7 @@ pub fn start(recorder: &'static Recorder, forked_after_cuda: bool) {
     let driver = Driver::existing();
     let driver_version = driver.and_then(|driver| driver.version().ok());
     recorder.fact(0, &CudaStarted { driver_version: driver_version.unwrap_or(0).into() }, b"");
+    sampling::start(recorder);
     if forked_after_cuda {
         return recorder
             .problem(CauseId::ForkAfterCuinit, "the process was forked after its parent had started CUDA");
@@ -56,6 +59,7 @@ pub fn start(recorder: &'static Recorder, forked_after_cuda: bool) {
     let tracer = TRACER.push(Tracer {
         recorder,
         clock: CuptiClock::new(&cupti),
+        call_stacks: CallStacks::new(recorder, &cupti),
         cupti,
         driver,
         began,
@@ -151,6 +155,9 @@ impl Tracer {
         }
         for event in [event::CONTEXT_CREATED, event::CONTEXT_DESTROY_STARTING] {
             let _ = self.cupti.enable_callback(subscriber, domain::RESOURCE, event);
+        }
+        if let Some(call_stacks) = &self.call_stacks {
+            call_stacks.subscribe(&self.cupti, subscriber);
         }
         flush::start(self);
         callbacks::flush_at_exit();

@@ -206,7 +206,7 @@ impl Sink {
     #[inline(always)]
     fn copy(&mut self, tracer: &Tracer, gate: &mut Gate<'_>, record: Activity<'_>) {
         match record.kind() {
-            kind::CONCURRENT_KERNEL => self.kernel(gate, record),
+            kind::CONCURRENT_KERNEL => self.kernel(tracer, gate, record),
             kind::RUNTIME => self.call(tracer, gate, domain::RUNTIME, record),
             kind::DRIVER | kind::INTERNAL_LAUNCH => self.call(tracer, gate, domain::DRIVER, record),
             kind::MEMCPY => {
@@ -214,20 +214,20 @@ impl Sink {
                 if tracer.cupti.version >= Version::BATCHED_COPIES {
                     copy.work.copies = record.get(abi::memcpy::COUNT).try_into().unwrap_or(u32::MAX);
                 }
-                self.append_if(gate.admits_work(&copy.work), 0, &copy);
+                self.append_work(tracer, gate, &copy.work, &copy);
             }
             kind::MEMCPY2 => {
                 use abi::peer_memcpy::{DESTINATION_DEVICE, SOURCE_DEVICE};
                 let copy =
                     memcpy!(record, peer_memcpy, record.get(SOURCE_DEVICE), record.get(DESTINATION_DEVICE));
-                self.append_if(gate.admits_work(&copy.work), 0, &copy);
+                self.append_work(tracer, gate, &copy.work, &copy);
             }
             kind::MEMSET => {
                 use abi::memset::{BYTES, MEMORY_KIND, VALUE};
                 let (work, memory_kind) = (work!(record, memset), record.get(MEMORY_KIND).into());
                 let set =
                     log::Memset { work, bytes: record.get(BYTES), value: record.get(VALUE), memory_kind };
-                self.append_if(gate.admits_work(&work), 0, &set);
+                self.append_work(tracer, gate, &work, &set);
             }
             kind::GRAPH_TRACE => {
                 let work = work!(record, graph, 0);
@@ -272,6 +272,23 @@ impl Sink {
             .append_row(Overhead { start_ns, duration_ns: end_ns.saturating_sub(start_ns), name }, &texts);
     }
 
+    fn append_work<B: log::Body>(&mut self, tracer: &Tracer, gate: &Gate<'_>, work: &Work, body: &B) {
+        if gate.admits_work(work) {
+            self.note_stack_of_node(tracer, work);
+            self.stream.append(0, body, b"");
+        }
+    }
+
+    #[inline]
+    fn note_stack_of_node(&mut self, tracer: &Tracer, work: &Work) {
+        if work.graph_node != 0
+            && let Some(stack) =
+                tracer.call_stacks.as_ref().and_then(|stacks| stacks.of_node(work.graph_node))
+        {
+            self.stream.append(stack, &log::HasStack {}, b"");
+        }
+    }
+
     fn append_if<B: log::Body>(&mut self, wanted: bool, aux: u32, body: &B) {
         if wanted {
             self.stream.append(aux, body, b"");
@@ -279,7 +296,7 @@ impl Sink {
     }
 
     #[inline]
-    fn kernel(&mut self, gate: &Gate<'_>, record: Activity<'_>) {
+    fn kernel(&mut self, tracer: &Tracer, gate: &Gate<'_>, record: Activity<'_>) {
         use abi::kernel::*;
         let work = work!(record, kernel);
         if !gate.admits_work(&work) {
@@ -308,6 +325,7 @@ impl Sink {
             launch_type: record.get(LAUNCH_TYPE).into(),
         };
         let shape = self.shapes.get(&shape).copied().unwrap_or_else(|| self.define_shape(shape));
+        self.note_stack_of_node(tracer, &work);
         self.stream.append(shape, &log::Kernel { start, end, correlation, stream }, b"");
     }
 
@@ -342,11 +360,13 @@ impl Sink {
     fn call(&mut self, tracer: &Tracer, gate: &mut Gate<'_>, domain: u32, record: Activity<'_>) {
         use abi::api::*;
         let (start, correlation) = (record.get(START), record.get(CORRELATION));
+        let is_internal = record.kind() == kind::INTERNAL_LAUNCH;
+        let id = if is_internal { INTERNAL_LAUNCH } else { record.get(CALL).min(MAX_CALL_ID) };
+        let stack =
+            tracer.call_stacks.as_ref().and_then(|stacks| stacks.take_of_call((domain, id), correlation));
         if !gate.admits_call(start, correlation) {
             return;
         }
-        let is_internal = record.kind() == kind::INTERNAL_LAUNCH;
-        let id = if is_internal { INTERNAL_LAUNCH } else { record.get(CALL).min(MAX_CALL_ID) };
         let aux = id | if domain == domain::DRIVER { DRIVER_API } else { 0 };
         let index = 2 * id as usize + usize::from(domain == domain::DRIVER);
         if self.named_calls.get(index) != Some(&true) {
@@ -364,6 +384,9 @@ impl Sink {
         let (end, thread, result) = (record.get(END), record.get(THREAD), record.get(RESULT));
         self.threads.see(tracer.recorder, thread);
         self.append_if(result != 0, 0, &log::ApiResult { result: result.into() });
+        if let Some(stack) = stack {
+            self.stream.append(stack, &log::HasStack {}, b"");
+        }
         self.stream.append(aux, &log::ApiCall { start, end, thread, correlation }, b"");
     }
 }

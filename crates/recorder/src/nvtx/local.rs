@@ -112,19 +112,15 @@ fn find<'a>() -> Option<&'a Local> {
 /// State that came through a fork is leaked: dropping it would hand the parent's chunk to the child.
 #[cold]
 fn begin(recorder: &'static Recorder, inherited: Option<&Thread>) -> *const Local {
-    let mut name = [0_u8; 17];
-    // SAFETY: the kernel writes at most 16 bytes of name, the key is a live local, and its
-    // destructor never unwinds or is unloaded.
-    let (id, has_destructor) = unsafe {
-        libc::prctl(libc::PR_GET_NAME, name.as_mut_ptr());
+    // SAFETY: the key is a live local, and its destructor never unwinds or is unloaded.
+    let has_destructor = unsafe {
         let mut key = 0;
         let create = || (libc::pthread_key_create(&mut key, Some(end)) == 0).then(|| KEY.push(key));
         let key = KEY.iter().next().or_else(create);
-        let is_set = key.is_some_and(|key| libc::pthread_setspecific(*key, CHANGING.cast()) == 0);
-        (libc::syscall(libc::SYS_gettid), is_set)
+        key.is_some_and(|key| libc::pthread_setspecific(*key, CHANGING.cast()) == 0)
     };
-    let name = std::ffi::CStr::from_bytes_until_nul(&name).unwrap_or_default();
-    let thread = Thread::begin(recorder, id as u32, name.to_bytes(), inherited);
+    let (id, name) = crate::threads::id_and_name();
+    let thread = Thread::begin(recorder, id, &name, inherited);
     let local = Box::into_raw(Box::new(Local { is_busy: Cell::new(false), thread: UnsafeCell::new(thread) }));
     if has_destructor && !IS_ENDING.get() {
         thread_table::insert(local as usize);

@@ -30,6 +30,19 @@ struct Event<'a> {
     attributes: Option<(u32, Attributes)>,
 }
 
+/// A push/pop range that is open.
+pub struct PushedRange {
+    pub domain: &'static [u8],
+    pub name: Vec<u8>,
+    /// Higher for a later range of the same thread.
+    pub turn: u64,
+}
+
+/// Those of the calling thread, outermost first.
+pub fn pushed_ranges() -> Vec<PushedRange> {
+    local::with_thread(Vec::new(), |thread| thread.pushed_ranges())
+}
+
 /// What the threads of one process share.
 struct Shared {
     /// Held while adding to what forked children inherit. Readers need no lock.

@@ -19,7 +19,7 @@ use warplight_log::{WindowState, clock};
 use self::stack::{Stack, Stacks};
 use super::events::{EventWriter, Position};
 use super::slots::Numbered;
-use super::{Event, registry, strings};
+use super::{Event, PushedRange, registry, strings};
 use crate::launch_scope;
 use crate::recorder::Recorder;
 
@@ -101,6 +101,21 @@ impl Thread {
         }
         self.slots.give_back(slots, self.spare);
         self.recorder.give_back(self.writer.stream);
+    }
+
+    pub fn pushed_ranges(&mut self) -> Vec<PushedRange> {
+        let mut ranges = Vec::new();
+        for slot in self.stacks.slots().filter(|slot| slot.state().is_open()) {
+            let (_, place) = slot.range();
+            let name = slot.name(&mut self.text).to_vec();
+            ranges.push(PushedRange {
+                domain: registry::domain_name(place.domain()),
+                name,
+                turn: slot.state().turn(),
+            });
+        }
+        ranges.sort_unstable_by_key(|range| range.turn);
+        ranges
     }
 
     pub fn id(&self) -> u32 {

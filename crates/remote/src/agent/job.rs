@@ -79,7 +79,7 @@ impl Job {
     pub fn settle(&self) -> bool {
         let report = self.outgoing().join(REPORT);
         let still_written = logs::local_writer(&report).is_some();
-        if !logs::paths(&report).is_empty() {
+        if !logs::RawFiles::of_running_job(&report).all_logs().is_empty() {
             let _ = recover(&report, &KnownExits::default(), &|_, _| {});
         }
         still_written

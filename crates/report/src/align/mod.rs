@@ -71,10 +71,16 @@ impl Report {
     }
 
     /// Moves the times of processes and runs from the clocks that they are on to these.
-    fn set_clocks(&mut self, clocks: HashMap<String, Arc<HostClock>>) {
+    fn set_clocks(&mut self, mut clocks: HashMap<String, Arc<HostClock>>) {
+        for sampler in &self.samplers {
+            let mut neighbours = self.processes.iter().filter(|process| process.host == sampler.host);
+            if let Some(clock) = neighbours.find_map(|process| clocks.get(&process.id)).cloned() {
+                clocks.insert(sampler.id.clone(), clock);
+            }
+        }
         let old = std::mem::replace(&mut self.tables.clocks, clocks);
         let mut by_host = HashMap::new();
-        for process in &mut self.processes {
+        for process in self.processes.iter_mut().chain(&mut self.samplers) {
             let [from, to] =
                 [&old, &self.tables.clocks].map(|all| all.get(&process.id).map_or(0, |it| it.offset_ns));
             process.shift(to.saturating_sub(from));

@@ -5,11 +5,12 @@ use warplight_core::tables::labels::{
     Api, Direction, Launch, MEMSET, Memory, MemoryOperation, Wait, overhead_name,
 };
 use warplight_core::tables::{
-    Allocation, ApiCall, Graph, Kernel, Memcpy, Memset, Overhead, Row, Synchronization, Text, encoding,
+    Allocation, ApiCall, Graph, Kernel, Memcpy, Memset, Overhead, Row, Sample, Synchronization, Text,
+    encoding,
 };
 use warplight_core::{for_each_table, names};
 use warplight_log::Record;
-use warplight_log::records::{self as log, DRIVER_API, NONE, Work};
+use warplight_log::records::{self as log, DRIVER_API, NONE, REAL_TIME, Work};
 
 use super::{Output, queries};
 use crate::Result;
@@ -24,6 +25,7 @@ pub struct Deliveries {
     /// Each name, and whether the call is a query.
     calls: HashMap<u32, (Name, bool)>,
     next_result: u32,
+    next_stack: Option<u32>,
     copies: HashMap<Direction, Name>,
     delivered: Option<i64>,
     selections: super::counters::Selections,
@@ -54,6 +56,8 @@ impl Deliveries {
             self.kernel(&kernel, record.aux, out)?;
         } else if let Some((call, _)) = record.get::<log::ApiCall>() {
             self.call(&call, record.aux, out)?;
+        } else if record.get::<log::HasStack>().is_some() {
+            self.next_stack = Some(record.aux);
         } else if let Some((copy, _)) = record.get::<log::Memcpy>() {
             self.memcpy(&copy, out)?;
         } else if let Some((set, _)) = record.get::<log::Memset>() {
@@ -138,13 +142,15 @@ impl Deliveries {
     }
 
     #[inline]
-    fn kernel(&self, launch: &log::Kernel, shape: u32, out: &mut Output<'_>) -> Result<()> {
+    fn kernel(&mut self, launch: &log::Kernel, shape: u32, out: &mut Output<'_>) -> Result<()> {
+        let stack = self.next_stack.take();
         // Only damage can have taken its shape.
         let Some(kernel) = self.shapes.get(&shape) else { return Ok(()) };
         let work = launch.work(kernel);
         let Some(times) = self.work_times(&work, out) else { return Ok(()) };
         let ([grid_x, grid_y, grid_z], [block_x, block_y, block_z]) = (kernel.grid, kernel.block);
         let [cluster_x, cluster_y, cluster_z] = kernel.cluster;
+        let stack = out.facts.stacks.claim(stack);
         out.rows.push(|texts| {
             let names =
                 self.kernels.get(&kernel.name).map(|(name, mangled)| (texts.name(name), texts.name(mangled)));
@@ -154,6 +160,7 @@ impl Deliveries {
                 Kernel {
                     name,
                     mangled_name,
+                    stack,
                     graph,
                     graph_node,
                     grid_x,
@@ -179,13 +186,16 @@ impl Deliveries {
     }
 
     fn memcpy(&mut self, copy: &log::Memcpy, out: &mut Output<'_>) -> Result<()> {
+        let stack = self.next_stack.take();
         let Some(times) = self.work_times(&copy.work, out) else { return Ok(()) };
+        let stack = out.facts.stacks.claim(stack);
         let (direction, (graph, graph_node)) = (Direction::from_code(copy.copy_kind), graph_of(&copy.work));
         let name = self.copies.entry(direction).or_insert_with(|| Name::new(&direction.operation()));
         out.rows.push(|texts| {
             on_gpu!(
                 Memcpy {
                     direction,
+                    stack,
                     graph,
                     graph_node,
                     name: texts.name(name),
@@ -202,14 +212,16 @@ impl Deliveries {
         })
     }
 
-    fn memset(&self, set: &log::Memset, out: &mut Output<'_>) -> Result<()> {
+    fn memset(&mut self, set: &log::Memset, out: &mut Output<'_>) -> Result<()> {
+        let stack = self.next_stack.take();
         let Some(times) = self.work_times(&set.work, out) else { return Ok(()) };
+        let stack = out.facts.stacks.claim(stack);
         let (graph, graph_node) = graph_of(&set.work);
         let (bytes, value, memory_kind) =
             (set.bytes.cast_signed(), set.value, Memory::from_code(set.memory_kind));
         out.rows.push(|texts| {
             let name = texts.text(MEMSET.as_bytes());
-            on_gpu!(Memset { name, bytes, value, memory_kind, graph, graph_node }, set.work, times)
+            on_gpu!(Memset { name, bytes, value, memory_kind, graph, graph_node, stack }, set.work, times)
         })
     }
 
@@ -224,11 +236,13 @@ impl Deliveries {
     #[inline]
     fn call(&mut self, call: &log::ApiCall, name: u32, out: &mut Output<'_>) -> Result<()> {
         let result = std::mem::take(&mut self.next_result);
+        let stack = self.next_stack.take();
         let function = self.calls.get(&name);
         if let Some((_, true)) = function {
             out.queries.add_call(call.correlation);
         }
         let Some((start_ns, duration_ns)) = self.times(call.start, call.end, out) else { return Ok(()) };
+        let stack = out.facts.stacks.claim(stack);
         out.rows.push(|texts| ApiCall {
             start_ns,
             duration_ns,
@@ -237,6 +251,7 @@ impl Deliveries {
             thread: call.thread,
             correlation: call.correlation,
             result,
+            stack,
         })
     }
 
@@ -275,8 +290,23 @@ impl Deliveries {
     }
 
     /// A table that only a later release knows is passed over.
-    fn table_row(&self, table: u32, times: &log::TableRow, cells: &[u8], out: &mut Output<'_>) -> Result<()> {
-        let Some((start_ns, duration_ns)) = self.times(times.start, times.end, out) else { return Ok(()) };
+    fn table_row(&self, aux: u32, times: &log::TableRow, cells: &[u8], out: &mut Output<'_>) -> Result<()> {
+        let found = if aux & REAL_TIME == 0 {
+            self.times(times.start, times.end, out)
+        } else {
+            real_times(times, out)
+        };
+        let Some((start_ns, duration_ns)) = found else { return Ok(()) };
+        let table = aux & !REAL_TIME;
+        if table == Sample::TABLE.number {
+            return push_sample((start_ns, duration_ns), cells, out);
+        }
+        let windows = if aux & REAL_TIME == 0 { None } else { out.windows.as_ref() };
+        if windows
+            .is_some_and(|it| it.pieces(start_ns, start_ns.saturating_add(duration_ns)).next().is_none())
+        {
+            return Ok(());
+        }
         for_each_table!(Known => {
             if Known::TABLE.number == table {
                 return out.rows.push(|texts| {
@@ -301,6 +331,35 @@ impl Deliveries {
         let name = overhead_name(overhead.kind);
         out.rows.push(|texts| Overhead { start_ns, duration_ns, name: texts.text(name.as_bytes()) })
     }
+}
+
+/// The start and duration on the timeline of a row that a sampler wrote.
+fn real_times(times: &log::TableRow, out: &mut Output<'_>) -> Option<(i64, i64)> {
+    let (start, duration) = (out.timeline.realtime(times.start), times.end.checked_sub(times.start)?);
+    let is_possible = start >= out.began_ns.saturating_sub(DAY_NS) && (0..=YEAR_NS).contains(&duration);
+    is_possible.then_some((start, duration))
+}
+
+/// A row keeps only those of its samples that were taken inside a window.
+fn push_sample((start_ns, duration_ns): (i64, i64), cells: &[u8], out: &mut Output<'_>) -> Result<()> {
+    let whole = Sample { start_ns, duration_ns, ..encoding::decode_with_texts(cells, |_| Text::default()) };
+    let parts: Vec<Sample> = match &out.windows {
+        Some(windows) => windows
+            .pieces(start_ns, whole.end_ns())
+            .filter_map(|(from, to, _)| whole.within(from, to))
+            .collect(),
+        None => vec![whole],
+    };
+    for part in parts {
+        let stack = out.facts.stacks.claim(part.stack);
+        out.last_time = out.last_time.max(part.end_ns());
+        out.rows.push(|texts| {
+            let Sample { name, command, blocked_on, .. } =
+                encoding::decode_with_texts(cells, |text| texts.text(text));
+            Sample { name, command, blocked_on, stack, ..part }
+        })?;
+    }
+    Ok(())
 }
 
 /// Gives the rows that were held back, once the whole log has been read.

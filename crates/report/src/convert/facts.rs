@@ -8,7 +8,7 @@ use warplight_log::Record;
 use warplight_log::records::{self as log, Body, ClockReading, WindowCalls};
 
 use crate::batch::Name;
-use crate::{Cuda, Device, Problem};
+use crate::{Cuda, Device, Problem, Sampler};
 
 #[derive(Clone, Default)]
 pub struct Facts {
@@ -22,6 +22,9 @@ pub struct Facts {
     pub context_devices: HashMap<u32, u32>,
     pub cuda: Option<Cuda>,
     pub problems: Vec<Problem>,
+    pub stack_problems: Vec<Problem>,
+    pub stacks: super::stacks::Definitions,
+    pub sampler: Option<Sampler>,
     /// In real time. Set if the process recorded only inside windows.
     pub edges: Option<Vec<i64>>,
     /// In real time. Set once the job has nothing more to record.
@@ -57,9 +60,11 @@ impl Facts {
             let cuda = self.cuda.get_or_insert_default();
             (cuda.cupti_version, cuda.cupti_path) = (Some(version as u32), Some(text(path)));
         } else if let Some((_, problem)) = record.get::<log::Problem>() {
-            self.problems.extend(
-                text(problem).split_once(' ').map(|(id, detail)| Problem::new(CauseId::parse(id), detail)),
-            );
+            self.problems.extend(parse_problem(&text(problem)));
+        } else if let Some((_, problem)) = record.get::<log::StackProblem>() {
+            self.stack_problems.extend(parse_problem(&text(problem)));
+        } else if let Some((log::Sampler { frequency, cores }, _)) = record.get() {
+            self.sampler = Some(Sampler { frequency, cores, in_process: record.aux == 1 });
         } else if let Some((log::CudaReady { after_ns }, _)) = record.get() {
             self.cuda.get_or_insert_default().cuinit_ns = Some(after_ns);
         } else if let Some((_, file)) = record.get::<log::Windowed>() {
@@ -76,6 +81,8 @@ impl Facts {
             self.first_range_id = id;
         } else if let Some((lasting, name)) = record.get() {
             self.lasting_names.push((lasting, record.aux, name.into()));
+        } else {
+            self.stacks.take(record);
         }
     }
 
@@ -84,6 +91,10 @@ impl Facts {
         let of_kind = self.lasting_names.iter().filter(|(lasting, ..)| lasting.kind == u32::from(B::KIND));
         of_kind.map(|(lasting, id, name)| (lasting.stream, *id, &**name))
     }
+}
+
+fn parse_problem(text: &str) -> Option<Problem> {
+    text.split_once(' ').map(|(id, detail)| Problem::new(CauseId::parse(id), detail))
 }
 
 fn device(found: &log::Device, name: String) -> Device {

@@ -6,6 +6,7 @@ mod facts;
 mod nvtx;
 pub mod present;
 mod queries;
+mod stacks;
 mod stretch;
 mod timeline;
 mod windows;
@@ -17,7 +18,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use warplight_core::CauseId;
-use warplight_core::tables::TABLES;
+use warplight_core::tables::{Frame, TABLES};
 use warplight_log::format::{FACTS_STREAM, PASSING_STREAM, Status, VERSION};
 use warplight_log::open_ranges::OpenRange;
 use warplight_log::records::{self, Body};
@@ -25,7 +26,7 @@ use warplight_log::{Chunk, LogReader, OpenError};
 
 use crate::batch::Batcher;
 use crate::folder::RUNS;
-use crate::logs::WriterEnd;
+use crate::logs::{self, WriterEnd};
 use crate::{
     Clocks, Ending, Error, FORMAT_VERSION, Losses, Named, Problem, Process, Result, Stored, cause_of_write,
 };
@@ -112,6 +113,9 @@ impl Snapshot {
                 .map_err(Error::read(&self.path))?
                 .for_each(|record| facts.take(record));
         }
+        if logs::is_samplers(&self.path) {
+            facts.sampler.get_or_insert_default();
+        }
         // A process learns of an edge only at its next call, which a kill may have prevented.
         let job_edges = self.job_edges(&facts);
         facts.edges = facts.edges.map(|own| std::cmp::max_by_key(job_edges, own, Vec::len));
@@ -185,6 +189,7 @@ impl Snapshot {
         streams.iter_mut().try_for_each(|(_, stream)| stream.thread.abandon(Some(ended), &mut out))?;
         halves.finish(ended, &mut out)?;
         cuda::finish(&mut out)?;
+        finish_stacks(&mut out)?;
         let outlived = reader.status(Status::Outlived) != 0 && cut_short;
         if placeable {
             nvtx::finish_open_ranges(
@@ -202,6 +207,20 @@ impl Snapshot {
         }
         describe(&reader, end, until.unwrap_or(ended), until, out)
     }
+}
+
+fn finish_stacks(out: &mut Output<'_>) -> Result<()> {
+    if out.rows.wants::<Frame>() {
+        let problems = out.facts.stacks.look_up_symbols();
+        // A sampler sees every program of the job, and most of those are of no interest.
+        if out.facts.sampler.is_none() {
+            out.facts.stack_problems.extend(problems);
+        }
+    }
+    let start_ns = out.began_ns;
+    out.facts
+        .stacks
+        .each_frame(|frame| out.rows.push(|texts| Frame { start_ns, ..frame.row(|text| texts.text(text)) }))
 }
 
 /// `until` is the end of a capped log's stretch, if the process lasted that long.
@@ -292,6 +311,8 @@ fn describe(
             ..losses
         },
         problems: facts.problems,
+        stack_problems: facts.stack_problems,
+        sampler: facts.sampler,
         tables: tables.map(|(table, rows)| (table.name.to_owned(), Stored { rows, parts: 0 })).collect(),
         checksums: BTreeMap::new(),
     })

@@ -87,7 +87,18 @@ impl Report {
         let outcomes = decide(&members(reports), reports.len())?;
         for (report, outcome) in reports.iter_mut().zip(outcomes) {
             report.passed_over.extend(outcome.passed_over);
-            report.processes.retain(|process| !outcome.dropped_ids.contains(&process.id));
+            let (dropped, kept): (Vec<_>, Vec<_>) = std::mem::take(&mut report.processes)
+                .into_iter()
+                .partition(|it| outcome.dropped_ids.contains(&it.id));
+            // The samplers of a report that is a copy are copies too.
+            let tables = &report.tables;
+            let has_folder_of = |processes: &[Process], sampler: &Process| {
+                processes.iter().any(|process| tables.folder_of(process) == tables.folder_of(sampler))
+            };
+            report
+                .samplers
+                .retain(|sampler| has_folder_of(&kept, sampler) || !has_folder_of(&dropped, sampler));
+            report.processes = kept;
             report.update_origin();
         }
         Ok(())

@@ -3,6 +3,7 @@
 //! An importer reads its file once and gives rows to a [`store::Store`], in whatever order they
 //! come. The store keeps them on disk, and writes the tables when the whole file is known.
 
+mod copier;
 mod impossible;
 mod input;
 mod json;
@@ -10,6 +11,7 @@ mod nsight;
 mod pytorch;
 mod scratch;
 mod sorted_rows;
+mod stacks;
 mod store;
 mod strings;
 

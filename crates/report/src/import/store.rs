@@ -3,31 +3,24 @@
 //! A trace may give its clock's origin last, mix its processes, and list ranges in any order. So
 //! rows wait in a sorter, and are written when the file has been read, one process at a time.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
-use foldhash::HashMap;
-use warplight_core::tables::labels::Style;
-use warplight_core::tables::{ApiCall, GpuWork, Range, Row, Shape, Storage, TABLES, Text};
-use warplight_core::{for_each_gpu_table, for_each_table};
+use warplight_core::tables::{Range, Row, TABLES, Text};
 
-use super::impossible::{Bounds, Extent, Overruns, Strays};
+use super::copier::{Copier, OPEN, ROWS_PER_ADVANCE};
+use super::impossible::{Bounds, Overruns};
 use super::scratch::no_room;
-use super::sorted_rows::{Owner, RowSorter, SortedRows};
+use super::sorted_rows::{Owner, RowSorter};
 use super::{Advance, MAX_NAME_BYTES, name_too_long, strings};
 use crate::batch::{AnyBatch, Batcher};
-use crate::export_notes::{ExportNotes, PartialRange};
+use crate::export_notes::ExportNotes;
 use crate::parquet::TableWriters;
-use crate::sorter::Sorted;
 use crate::{Ending, FORMAT_VERSION, Losses, Process, Result, Stored};
 
 /// Times from here on (the year 2001) count from the epoch already, whatever origin the file gives.
 const EPOCH_SCALE: i64 = 1_000_000_000_000_000_000;
 /// Times and durations stay below this (146 years), so that their sums do not overflow.
 const MAX_TIME: i64 = 1 << 62;
-/// The duration of a range that never ended, until the trace's end is known.
-const OPEN: i64 = i64::MAX;
-const ROWS_PER_ADVANCE: u64 = 1 << 14;
 
 /// What an importer knows at the end of its file, or why the file is no trace.
 pub type Found = std::result::Result<Trace, Refusal>;
@@ -60,6 +53,8 @@ pub struct Store<'a> {
     rows: u64,
     bounds: Bounds,
     losses: Losses,
+    /// Some ranges are Python frames, or some rows of samples have a `Call stack` for their name.
+    pub has_stacks: bool,
 }
 
 impl<'a> Store<'a> {
@@ -74,6 +69,7 @@ impl<'a> Store<'a> {
             rows: 0,
             bounds: Bounds::new(),
             losses: Losses::default(),
+            has_stacks: false,
         })
     }
 
@@ -138,6 +134,7 @@ impl<'a> Store<'a> {
                 strings: strings::Reader::new(&strings),
                 rows: Batcher::new(|_| true, &mut sink),
                 origin,
+                stacks_of: self.has_stacks.then_some(process.pid),
                 bounds: &self.bounds,
                 believes_zeros,
                 overruns: Overruns::new(&self.bounds),
@@ -174,134 +171,5 @@ impl<'a> Store<'a> {
             process.ended_ns = origin + last;
         }
         Ok(processes)
-    }
-}
-
-/// Moves one process's rows from the sorter into batches.
-struct Copier<'a, 'b> {
-    sorted: &'a Sorted,
-    owners: &'a [Owner],
-    strings: strings::Reader<'a>,
-    rows: Batcher<'b>,
-    origin: i64,
-    bounds: &'a Bounds,
-    believes_zeros: bool,
-    overruns: Overruns,
-    strays: Option<Strays>,
-    partial_ranges: &'a BTreeMap<(i64, i64), PartialRange>,
-    /// Of the whole file's rows that are not left out.
-    kept: &'a mut Extent,
-    impossible: u64,
-    copied: u64,
-    advance: &'a dyn Fn(),
-}
-
-impl Copier<'_, '_> {
-    /// Gives the count of unfinished ranges.
-    fn copy_all(&mut self) -> Result<u64> {
-        self.strays = self
-            .bounds
-            .plausible_times()
-            .map(|plausible| self.read_calls(Strays::new(plausible)))
-            .transpose()?;
-        for_each_gpu_table!(Work => { self.copy_work::<Work>()? });
-        for_each_table!(Other => {
-            if Other::TABLE.shape != Shape::GpuWork && Other::INDEX != Range::INDEX {
-                self.copy(|row: Other| row)?;
-            }
-        });
-
-        // For each thread and domain, the ends of the ranges that are open.
-        let (mut stacks, mut unfinished) = (HashMap::<(u32, Text), Vec<i64>>::default(), 0);
-        let partial_ranges = self.partial_ranges;
-        self.copy(|mut range: Range| {
-            let Range { start_ns, duration_ns, .. } = range;
-            if let Some(partial) = partial_ranges.get(&(start_ns, duration_ns)) {
-                range.cut = partial.cut;
-                range.unfinished = partial.unfinished;
-            }
-            if range.style == Style::PushPop {
-                let (stack, end) =
-                    (stacks.entry((range.thread, range.domain)).or_default(), start_ns + duration_ns);
-                while stack.pop_if(|&mut outer| outer < end || outer <= start_ns).is_some() {}
-                range.depth = stack.len() as u32;
-                stack.push(end);
-            }
-            unfinished += u64::from(range.unfinished);
-            range
-        })?;
-        Ok(unfinished)
-    }
-
-    fn read_calls(&mut self, mut strays: Strays) -> Result<Strays> {
-        let mut merge = SortedRows::<ApiCall>::of(self.sorted, self.owners).map_err(no_room)?;
-        while let Some((.., call)) = merge.take().map_err(no_room)? {
-            if call.name != Text::default() {
-                strays.add_call(&self.strings.get(call.name).map_err(no_room)?.text, call.correlation);
-            }
-        }
-        Ok(strays)
-    }
-
-    fn copy<R: Row>(&mut self, mut complete: impl FnMut(R) -> R) -> Result<()> {
-        let mut merge = SortedRows::of(self.sorted, self.owners).map_err(no_room)?;
-        while let Some((start, duration, row)) = merge.take().map_err(no_room)? {
-            if start == 0 && !self.believes_zeros {
-                self.impossible += 1;
-                continue;
-            }
-            let duration = if duration == OPEN { self.bounds.end() - start } else { duration };
-            self.put(complete(self.timed(row, start, duration)))?;
-        }
-        Ok(())
-    }
-
-    fn copy_work<R: GpuWork>(&mut self) -> Result<()> {
-        let mut merge = SortedRows::<R>::of(self.sorted, self.owners).map_err(no_room)?;
-        let mut late = Vec::new();
-        while let Some((start, duration, row)) = merge.take().map_err(no_room)? {
-            let is_stray = self.strays.as_ref().is_some_and(|it| it.is_stray(&row, start, start + duration));
-            if is_stray || self.bounds.is_misplaced(start, start + duration) {
-                self.impossible += 1;
-            } else if self.overruns.ends_in_time(&row, start, start + duration) {
-                self.kept.add(start, start + duration);
-                self.put(self.timed(row, start, duration))?;
-            } else {
-                late.push((start, duration, row));
-            }
-        }
-        for (start, duration, row) in late {
-            if self.overruns.is_overrun(&row, start, start + duration) {
-                self.impossible += 1;
-            } else {
-                self.kept.add(start, start + duration);
-                self.put(self.timed(row, start, duration))?;
-            }
-        }
-        Ok(())
-    }
-
-    fn timed<R: Row>(&self, mut row: R, start: i64, duration: i64) -> R {
-        row.set_times(self.origin + start, duration);
-        row
-    }
-
-    fn put<R: Row>(&mut self, mut row: R) -> Result<()> {
-        let mut outcome = Ok(());
-        self.rows.push(|texts| {
-            row.map_cells(|storage, cell| match (storage, cell) {
-                (Storage::Text, Some(place @ 1..)) => {
-                    let name = self.strings.get(Text(place as u32)).map_err(|error| outcome = Err(error));
-                    name.ok().map(|name| texts.name(name).0.into())
-                }
-                _ => cell,
-            });
-            row
-        })?;
-        self.copied += 1;
-        if self.copied.is_multiple_of(ROWS_PER_ADVANCE) {
-            (self.advance)();
-        }
-        outcome.map_err(no_room)
     }
 }

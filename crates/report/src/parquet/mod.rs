@@ -25,5 +25,6 @@ fn checksum(file: &File) -> io::Result<u32> {
 }
 
 fn is_delta_encoded(column: &Column) -> bool {
-    ["start_ns", "duration_ns", "correlation", "payload_int", "payload_uint"].contains(&column.name)
+    ["start_ns", "duration_ns", "correlation", "payload_int", "payload_uint", "id", "parent", "held_ns"]
+        .contains(&column.name)
 }

@@ -2,10 +2,12 @@
 
 use warplight_core::tables::labels::Direction;
 use warplight_core::text::{bytes, counted, duration, with_commas};
+use warplight_report::stacks::SourceLine;
 
 use super::super::names::Name;
 use super::super::sweep::Usage;
-use super::super::work::{Kind, Transfer};
+use super::super::work::{Kind, Shape, Transfer};
+use super::lines::Stacks;
 use super::{Draft, Ledger, Sum, View};
 
 /// Below this, starting a copy costs more than moving its bytes.
@@ -37,6 +39,7 @@ struct Found {
     evidence: Vec<String>,
     /// That of the copies which cost most.
     direction: Option<Direction>,
+    source: Vec<(SourceLine, f64)>,
 }
 
 /// `cost` says how much of such copies' time could be won, and `words` what that time is.
@@ -47,13 +50,12 @@ fn by_direction(
     words: &str,
 ) -> Found {
     let (mut directions, many_tiny) = (Ledger::default(), has_many_tiny(view));
-    let transfers = || {
-        view.shapes().filter_map(|(shape, usage)| match shape.kind {
-            kind if many_tiny && tiny_size(kind).is_some() => None,
-            Kind::Copy(copy) if wanted(&copy) => Some((shape.name, copy, usage)),
-            _ => None,
-        })
+    let transfer = |shape: &Shape| match shape.kind {
+        kind if many_tiny && tiny_size(kind).is_some() => None,
+        Kind::Copy(copy) if wanted(&copy) => Some(copy),
+        _ => None,
     };
+    let transfers = || view.shapes().filter_map(|(shape, usage)| Some((shape.name, transfer(shape)?, usage)));
     transfers().for_each(|(name, _, usage)| directions.add(name, cost(usage), usage.longest));
     let direction_of =
         |wanted: Name| transfers().find(|(name, ..)| *name == wanted).map(|(_, copy, _)| copy.direction);
@@ -76,7 +78,9 @@ fn by_direction(
     };
     let top = directions.top();
     let direction = top.first().and_then(|&(name, _)| direction_of(name));
-    Found { total: directions.total(), evidence: top.iter().map(line).collect(), direction }
+    let source =
+        view.source_of_shapes(|shape, usage| if transfer(shape).is_some() { cost(usage) } else { 0.0 });
+    Found { total: directions.total(), evidence: top.iter().map(line).collect(), direction, source }
 }
 
 /// By the time in which such copies were all that the GPU did.
@@ -91,6 +95,7 @@ impl Found {
             saving: self.total.time,
             evidence: self.evidence,
             advice,
+            source: self.source,
             place: self.total.place,
         }
     }
@@ -149,6 +154,8 @@ pub fn on_device(view: &View<'_>) -> Option<Draft> {
     }
     let (title, advice) = if memsets.time > found.total.time {
         found.total.place = memsets.place;
+        found.source =
+            view.source_of_shapes(|shape, usage| if shape.kind == Kind::Memset { usage.alone } else { 0.0 });
         (
             "Memsets take the GPU's time",
             "Clear less or less often, or let the first kernel that writes the buffer overwrite it.",
@@ -186,10 +193,12 @@ pub fn migrations(view: &View<'_>) -> Option<Draft> {
 pub fn tiny(view: &View<'_>) -> Option<Draft> {
     has_many_tiny(view).then_some(())?;
     let (mut sites, mut size, mut moving, mut waiting) = (Ledger::default(), 0.0, 0.0, 0.0);
+    let mut stacks = Stacks::default();
     for (op, _, gap) in view.work() {
         let Some(bytes) = tiny_size(view.timeline.shape(op).kind) else { continue };
         let usage = &view.usage[op.shape as usize];
         let unhidden = usage.alone / usage.count.max(1) as f64;
+        stacks.add_time(op.stack, unhidden + gap as f64);
         sites.add(view.site_of(op), unhidden + gap as f64, (op.start - gap, op.end));
         (size, moving, waiting) = (size + bytes as f64, moving + op.duration() as f64, waiting + gap as f64);
     }
@@ -234,5 +243,12 @@ pub fn tiny(view: &View<'_>) -> Option<Draft> {
     evidence.extend(located.map(|(site, sum)| {
         format!("{}{} cost {}.", counted(sum.count, "copy", "copies"), view.site(site), sum.shown())
     }));
-    Some(Draft { title: "Many tiny copies".into(), saving: total.time, evidence, advice, place: total.place })
+    Some(Draft {
+        title: "Many tiny copies".into(),
+        saving: total.time,
+        evidence,
+        advice,
+        source: view.source(&stacks),
+        place: total.place,
+    })
 }

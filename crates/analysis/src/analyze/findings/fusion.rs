@@ -9,6 +9,7 @@ use warplight_core::text::{counted, duration, shortened};
 use super::super::names::{Name, gist};
 use super::super::sweep::Usage;
 use super::super::work::{Kind, Op, Shape};
+use super::lines::Stacks;
 use super::{Draft, EXAMPLES, Sum, View};
 
 /// A kernel is short if its launches of one shape average no more than this.
@@ -23,10 +24,12 @@ const SHOWN_LINKS: usize = 4;
 /// A short kernel, with the GPU's wait for it.
 type Link<'a> = (Name, &'a Op, i64);
 
+/// The time that it could win, its first kernel, and that time by the stacks of its links.
+type Chain<'a> = (Sum, &'a Op, Stacks);
+
 #[derive(Default)]
 struct Chains<'a> {
-    /// Each with its first kernel.
-    found: HashMap<Vec<Name>, (Sum, &'a Op)>,
+    found: HashMap<Vec<Name>, Chain<'a>>,
     names: Vec<Name>,
     borders: Vec<usize>,
 }
@@ -72,10 +75,14 @@ impl<'a> Chains<'a> {
         self.names.clear();
         self.names.extend(chain.iter().map(|link| link.0));
         if self.found.len() < MAX_CHAINS && !self.found.contains_key(&self.names) {
-            self.found.insert(self.names.clone(), (Sum::default(), chain[0].1));
+            self.found.insert(self.names.clone(), (Sum::default(), chain[0].1, Stacks::default()));
         }
-        if let Some((sum, _)) = self.found.get_mut(&self.names) {
-            sum.add(all - longest + waits as f64, (chain[0].1.start, chain[chain.len() - 1].1.end));
+        if let Some((sum, _, stacks)) = self.found.get_mut(&self.names) {
+            let saving = all - longest + waits as f64;
+            for link in chain {
+                stacks.add_time(link.1.stack, saving / chain.len() as f64);
+            }
+            sum.add(saving, (chain[0].1.start, chain[chain.len() - 1].1.end));
         }
     }
 }
@@ -103,10 +110,10 @@ pub fn fusible_chains(view: &View<'_>) -> Option<Draft> {
         run.extend(is_short.then_some((shape.name, op, wait)));
     }
     runs.values_mut().for_each(|run| chains.take(run, view));
-    let mut found: Vec<_> = chains.found.iter().filter(|(_, (sum, _))| view.repeats(sum.count)).collect();
-    found.sort_unstable_by(|(a, (of_a, _)), (b, (of_b, _))| of_b.time.total_cmp(&of_a.time).then(a.cmp(b)));
-    let (_, (most, _)) = found.first()?;
-    let line = |(names, (sum, first)): &(&Vec<Name>, &(Sum, &Op))| {
+    let mut found: Vec<_> = chains.found.iter().filter(|(_, (sum, ..))| view.repeats(sum.count)).collect();
+    found.sort_unstable_by(|(a, (of_a, ..)), (b, (of_b, ..))| of_b.time.total_cmp(&of_a.time).then(a.cmp(b)));
+    let (_, (most, ..)) = found.first()?;
+    let line = |(names, (sum, first, _)): &(&Vec<Name>, &Chain<'_>)| {
         let (site, times) = (view.site([view.site_of(first)[0], None]), counted(sum.count, "time", "times"));
         format!(
             "{} kernels{site}, {times}, up to {}: {}.",
@@ -115,14 +122,19 @@ pub fn fusible_chains(view: &View<'_>) -> Option<Draft> {
             spelled(view, names)
         )
     };
-    let shown = found.iter().take(EXAMPLES).filter(|(_, (sum, _))| sum.time >= most.time / 20.0);
+    let mut stacks = Stacks::default();
+    for (stack, sum) in found.iter().flat_map(|(_, (.., stacks))| stacks.ranked()) {
+        stacks.add_time(stack, sum.time);
+    }
+    let shown = found.iter().take(EXAMPLES).filter(|(_, (sum, ..))| sum.time >= most.time / 20.0);
     Some(Draft {
         title: "Chains of short kernels repeat, and could be fused".into(),
-        saving: found.iter().map(|(_, (sum, _))| sum.time).sum(),
+        saving: found.iter().map(|(_, (sum, ..))| sum.time).sum(),
         evidence: shown.map(line).collect(),
         advice: "Each pays for a launch and a trip to memory. Fuse them with `torch.compile`, `cupy.fuse`, Triton or by \
                  hand. Where one operation runs over many small tensors, use its batched form (`foreach=True` or \
                  `fused=True` in PyTorch's optimisers).",
+        source: view.source(&stacks),
         place: most.place,
     })
 }

@@ -3,9 +3,11 @@
 use warplight_core::kernel_classes::{is_of_a_library, is_tiled};
 use warplight_core::text::{bytes, counted, duration};
 use warplight_report::Device;
+use warplight_report::stacks::SourceLine;
 
 use super::super::names::Name;
-use super::super::work::{Geometry, Kind};
+use super::super::sweep::Usage;
+use super::super::work::{Geometry, Kind, Shape};
 use super::{Draft, Ledger, Sum, View};
 use crate::occupancy::{Limiter, theoretical};
 
@@ -13,19 +15,27 @@ use crate::occupancy::{Limiter, theoretical};
 const MIN_KERNEL_NS: f64 = 10_000.0;
 const LOW_OCCUPANCY_PERCENT: f64 = 25.0;
 
+/// The time to be won, a sentence for each of the first kernels, and the lines that launch them.
+type Underused = (Sum, Vec<(Name, String)>, Vec<(SourceLine, f64)>);
+
 /// `judge` gives the share of the GPU that a shape uses, if that is too little, and words for it.
 fn underused(
     view: &View<'_>,
     judge: impl Fn(&Device, &str, &Geometry) -> Option<(f64, String)>,
-) -> Option<(Sum, Vec<(Name, String)>)> {
+) -> Option<Underused> {
     let device = view.device.filter(|device| device.sms > 0)?;
     let mut kernels = Ledger::default();
-    let judged = || {
-        let long = view.shapes().filter(|(_, usage)| usage.total >= MIN_KERNEL_NS * usage.count as f64);
-        long.filter_map(|(shape, usage)| {
-            let Kind::Kernel(geometry) = shape.kind else { return None };
+    let judge_shape = |shape: &Shape, usage: &Usage| match shape.kind {
+        Kind::Kernel(geometry) if usage.total >= MIN_KERNEL_NS * usage.count as f64 => {
             let (used, words) = judge(device, view.timeline.names.text(shape.name), &geometry)?;
-            Some((shape.name, usage, usage.alone * (1.0 - used), words))
+            Some((usage.alone * (1.0 - used), words))
+        }
+        _ => None,
+    };
+    let judged = || {
+        view.shapes().filter_map(|(shape, usage)| {
+            let (saving, words) = judge_shape(shape, usage)?;
+            Some((shape.name, usage, saving, words))
         })
     };
     judged().for_each(|(name, usage, saving, _)| kernels.add(name, saving, usage.longest));
@@ -37,7 +47,9 @@ fn underused(
         let launches = counted(count, "launch", "launches");
         Some((kernel, format!("{}: {words}; {} in {launches}.", view.kernel(kernel), duration(total))))
     };
-    Some((kernels.total(), kernels.top().iter().filter_map(line).collect()))
+    let source =
+        view.source_of_shapes(|shape, usage| judge_shape(shape, usage).map_or(0.0, |(saving, _)| saving));
+    Some((kernels.total(), kernels.top().iter().filter_map(line).collect(), source))
 }
 
 fn subject(view: &View<'_>, lines: &[(Name, String)], of_one: &str, of_many: &str) -> String {
@@ -48,7 +60,7 @@ fn subject(view: &View<'_>, lines: &[(Name, String)], of_one: &str, of_many: &st
 }
 
 pub fn small_grids(view: &View<'_>) -> Option<Draft> {
-    let (total, lines) = underused(view, |device, _, geometry| {
+    let (total, lines, source) = underused(view, |device, _, geometry| {
         let words = || format!("{} for {} SMs", counted(geometry.blocks, "block", "blocks"), device.sms);
         let used = geometry.blocks as f64 / f64::from(device.sms);
         (geometry.blocks > 0 && used <= 0.5).then(|| (used, words()))
@@ -65,12 +77,13 @@ pub fn small_grids(view: &View<'_>) -> Option<Draft> {
         advice: "A block runs on one SM, and nothing else used the others. Split the work into more, smaller blocks (for a \
                  reduction or a thin matrix, along the long side), raise the batch size, or run independent launches \
                  on several streams.",
+        source,
         place: total.place,
     })
 }
 
 pub fn low_occupancy(view: &View<'_>) -> Option<Draft> {
-    let (total, lines) = underused(view, |device, name, geometry| {
+    let (total, lines, source) = underused(view, |device, name, geometry| {
         // With one wave, every block is resident already.
         let found = theoretical(device, geometry)
             .filter(|it| it.percent <= LOW_OCCUPANCY_PERCENT && it.waves > 1.0)?;
@@ -97,6 +110,7 @@ pub fn low_occupancy(view: &View<'_>) -> Option<Draft> {
         evidence: lines.into_iter().map(|(_, line)| line).collect(),
         advice: "This costs time only if the kernel waits on latency; `warplight kernels` shows whether it does. If so, ease \
                  the limit: `__launch_bounds__` for registers, smaller tiles for shared memory, or larger blocks.",
+        source,
         place: total.place,
     })
 }

@@ -2,12 +2,14 @@
 
 use warplight_core::text::{counted, duration, with_commas};
 
-use super::super::cpu::{Hold, Thread};
+use super::super::cpu::{Cpu, Hold, Thread};
 use super::super::idle::Gap;
 use super::super::names::Name;
+use super::super::sampled::{Doing, Seen};
 use super::super::sweep::overlap;
+use super::lines::{MIN_SAMPLES, Stacks};
 use super::stalls::SLOW_NS;
-use super::{Draft, LAUNCH_GAP_NS, Ledger, Sum, View};
+use super::{Draft, EXAMPLES, LAUNCH_GAP_NS, Ledger, Sum, View};
 
 /// A stretch is launch-bound if the GPU waits for this many launches in a row,
 const MIN_WAITS: usize = 8;
@@ -33,6 +35,7 @@ fn runs<'a>(view: &'a View<'a>) -> impl Iterator<Item = (&'a [Gap], bool)> {
 
 pub fn launch_bound(view: &View<'_>) -> Option<Draft> {
     let (mut stretches, mut ranges, mut waits, mut work) = (Sum::default(), Ledger::default(), 0, 0.0);
+    let mut stacks = Stacks::default();
     for (run, _) in runs(view).filter(|(_, is_bound)| *is_bound) {
         let mut idle = 0.0;
         let stretch = (run.first()?.start, view.idle.op(run.last()?).end);
@@ -40,6 +43,7 @@ pub fn launch_bound(view: &View<'_>) -> Option<Draft> {
             let (time, op) = (overlap(view.idle.wait_for_launch(gap), view.window) as f64, view.idle.op(gap));
             let [phase, operator] = view.site_of(op);
             ranges.add(phase.or(operator), time, stretch);
+            stacks.add_time(op.stack, time);
             (idle, waits, work) = (idle + time, waits + 1, work + op.duration() as f64);
         }
         stretches.add(idle, stretch);
@@ -76,37 +80,52 @@ pub fn launch_bound(view: &View<'_>) -> Option<Draft> {
         saving: stretches.time,
         evidence,
         advice,
+        source: view.source(&stacks),
         place: ranges.total().place,
     })
 }
 
-/// Where the CPU was during some gaps, while it was not held up by CUDA.
-pub fn whereabouts<'a>(
-    view: &View<'_>,
-    gaps: impl Iterator<Item = &'a Gap>,
-    mut visit: impl FnMut(&Gap, Option<Name>, &Thread, i64, i64),
+/// Visits the parts of some gaps in which the launching thread was not held up by CUDA.
+pub fn each_pause<'a, 'b>(
+    view: &View<'a>,
+    gaps: impl Iterator<Item = &'b Gap>,
+    mut visit: impl FnMut(&Gap, &'a Cpu, usize, i64, i64),
 ) {
     for gap in gaps {
         let ((from, to), op) = (view.clipped(gap), view.idle.op(gap));
         let Some((cpu, thread)) = view.timeline.launcher(op) else { continue };
         cpu.threads[thread].split(from, to.min(op.called), |stall, from, to| {
             if stall.is_none_or(|stall| stall.hold == Hold::Slow && stall.end - stall.start < SLOW_NS) {
-                cpu.whereabouts(thread, from, to, |range, from, to| {
-                    visit(gap, range, &cpu.threads[thread], from, to)
-                });
+                visit(gap, cpu, thread, from, to);
             }
         });
     }
 }
 
-pub fn cpu_bound(view: &View<'_>) -> Option<Draft> {
-    let (mut ranges, mut operators, mut in_slow_steps) = (Ledger::default(), Ledger::default(), 0.0);
+/// Where the CPU was during those parts.
+pub fn whereabouts<'a>(
+    view: &View<'_>,
+    gaps: impl Iterator<Item = &'a Gap>,
+    mut visit: impl FnMut(&Gap, Option<Name>, &Thread, i64, i64),
+) {
+    each_pause(view, gaps, |gap, cpu, thread, from, to| {
+        cpu.whereabouts(thread, from, to, |range, from, to| {
+            visit(gap, range, &cpu.threads[thread], from, to)
+        });
+    });
+}
+
+/// The gaps in which the program did something else than launch.
+fn long_gaps<'a>(view: &'a View<'a>) -> impl Iterator<Item = &'a Gap> {
     let gaps = runs(view).filter(|(_, is_bound)| !is_bound).flat_map(|(run, _)| run);
     // A brief pause after a synchronisation is that finding's.
-    let gaps =
-        gaps.filter(|gap| view.idle.op(gap).called - gap.start > if gap.stalled { BRIEF_NS } else { 0 });
+    gaps.filter(|gap| view.idle.op(gap).called - gap.start > if gap.stalled { BRIEF_NS } else { 0 })
+}
+
+pub fn cpu_bound(view: &View<'_>) -> Option<Draft> {
+    let (mut ranges, mut operators, mut in_slow_steps) = (Ledger::default(), Ledger::default(), 0.0);
     let mut pauses = Sum::default();
-    let gaps = gaps.inspect(|gap| pauses.add(gap.length() as f64, view.clipped(gap)));
+    let gaps = long_gaps(view).inspect(|gap| pauses.add(gap.length() as f64, view.clipped(gap)));
     whereabouts(view, gaps, |gap, range, thread, from, to| {
         ranges.add(range, (to - from) as f64, view.clipped(gap));
         thread.operators.split(from, to, &mut |operator, from, to| {
@@ -139,23 +158,57 @@ pub fn cpu_bound(view: &View<'_>) -> Option<Draft> {
             detail.unwrap_or_default()
         ));
     }
-    let worst = worst.filter(|_| most.time >= 0.5 * total.time);
-    let title = match worst {
-        Some(range) => format!("The GPU waits while the CPU is in {}", view.name(range)),
-        None => "The GPU waits while the CPU does other work".into(),
+    let (mut seen, mut next_launches) = (Seen::default(), Stacks::default());
+    each_pause(view, long_gaps(view), |gap, cpu, thread, from, to| {
+        seen.add(cpu.samples_of(thread), from, to);
+        next_launches.add_time(view.idle.op(gap).stack, (to - from) as f64);
+    });
+    let mut stacks =
+        if seen.has_samples(MIN_SAMPLES) { Stacks::of_samples(&seen, |_| true) } else { Stacks::default() };
+    let lines = view.lines(&stacks);
+    let shown = lines.iter().take(EXAMPLES).filter(|(_, time)| *time >= total.time / 20.0);
+    evidence.extend(shown.map(|&(line, _)| view.what_it_did(&seen, line)));
+    if lines.is_empty()
+        && let Some(&(line, _)) = view.lines(&next_launches).first()
+    {
+        let next = view.line_name(line);
+        evidence.push(format!(
+            "No sample names a line of yours there. Most of the waiting ends with the launch at {next}."
+        ));
+        stacks = next_launches;
+    }
+
+    let worst = if most.time >= 0.5 * total.time { worst } else { None };
+    let title = match (worst, lines.first().filter(|(_, time)| *time >= 0.5 * total.time)) {
+        (Some(range), _) => format!("The GPU waits while the CPU is in {}", view.name(range)),
+        (None, Some(&(line, time))) => {
+            format!("The GPU waits {} in {}", view.time_a_step(time), view.line_name(line))
+        }
+        (None, None) => "The GPU waits while the CPU does other work".into(),
+    };
+    let is_loading = |doing: &Doing| {
+        let mut frames = view.timeline.stacks.outwards(doing.stack);
+        frames.any(|(_, frame)| frame.file.ends_with("torch/utils/data/_utils/fetch.py"))
     };
     let advice = if worst
         .is_some_and(|range| view.timeline.names.text(range).contains("_SingleProcessDataLoaderIter"))
+        || seen.time_where(is_loading) >= 0.5 * total.time
     {
         "The loader runs in the main process. Give it workers (`DataLoader(num_workers=4, pin_memory=True)`), so that \
          the next batch is made while the GPU works on this one."
-    } else if worst.is_some() {
+    } else if worst.is_some() || !lines.is_empty() {
         "Overlap that work with the GPU's: launch first and do it afterwards, or move it to another thread or process \
-         (for input, more loader workers and prefetching). Otherwise make it cheaper; a CPU profiler such as py-spy \
-         or perf shows how."
+         (for input, more loader workers and prefetching). Otherwise make it cheaper."
     } else {
-        "Find out what the CPU does there, with NVTX ranges or a CPU profiler such as py-spy or perf. Then overlap it \
-         with the GPU's work: launch first and do it afterwards, or move it to another thread or process."
+        "Find out what the CPU does there: put it in NVTX ranges, or for Python record with the sampler on. Then overlap \
+         it with the GPU's work: launch first and do it afterwards, or move it to another thread or process."
     };
-    Some(Draft { title, saving: total.time, evidence, advice, place: total.place })
+    Some(Draft {
+        title,
+        saving: total.time,
+        evidence,
+        advice,
+        source: view.source(&stacks),
+        place: total.place,
+    })
 }

@@ -4,16 +4,19 @@ mod copies;
 mod fusion;
 mod kernels;
 mod launches;
+mod lines;
 mod queues;
 mod ranks;
 mod slow_steps;
 mod stalls;
+mod threads;
 
 use std::hash::Hash;
 
 use foldhash::HashMap;
 use warplight_core::text::{duration, with_commas};
 use warplight_report::Device;
+use warplight_report::stacks::SourceLine;
 
 pub use self::ranks::{Collective, STRAGGLER, straggler};
 use super::cpu::Cpu;
@@ -44,11 +47,18 @@ const STREAM_WAITS: &str = "stream-waits";
 const LAUNCH_GAPS: &str = "launch-gaps";
 pub const MIGRATIONS: &str = "page-migrations";
 
+/// Those that say why the CPU is late. One that explains this share of `cpu-bound` takes its place.
+const OF_THREADS: [&str; 3] = ["starved-loader", "gil-contention", "too-few-cores"];
+const EXPLAINS: f64 = 0.7;
+
 type Detector = fn(&View<'_>) -> Option<Draft>;
 
 /// On equal savings the earlier comes first.
-const CATALOGUE: [(&str, Detector); 17] = [
+const CATALOGUE: [(&str, Detector); 20] = [
     (SLOW_STEPS, slow_steps::slow_steps),
+    (OF_THREADS[0], threads::starved_loader),
+    (OF_THREADS[1], threads::gil_contention),
+    (OF_THREADS[2], threads::too_few_cores),
     ("launch-bound", launches::launch_bound),
     ("cpu-bound", launches::cpu_bound),
     ("slow-calls", stalls::slow_calls),
@@ -88,13 +98,14 @@ struct Draft {
     saving: f64,
     evidence: Vec<String>,
     advice: &'static str,
+    source: Vec<(SourceLine, f64)>,
     place: (i64, i64),
 }
 
 impl Draft {
     /// Unset if it is too small to mention.
     fn into_finding(self, id: &'static str, gpu: usize, length: i64) -> Option<Finding> {
-        let Self { title, saving, evidence, advice, place } = self;
+        let Self { title, saving, evidence, advice, source, place } = self;
         let saving = saving.min(length as f64);
         let share = saving / length as f64;
         let least = match id {
@@ -109,6 +120,7 @@ impl Draft {
             share,
             evidence,
             advice,
+            source,
             gpus: vec![gpu],
             place,
         })
@@ -123,7 +135,11 @@ pub fn of_gpu(view: &View<'_>, gpu: usize) -> Vec<Finding> {
     // With nothing queued ahead every small delay on the CPU shows, and the synchronisation is the cause.
     let of_sync =
         findings.iter().find(|finding| finding.id == "sync-in-loop").map_or(0.0, |finding| finding.saving);
-    findings.retain(|finding| finding.id != "cpu-bound" || 2.0 * finding.saving > of_sync);
+    let of_threads = findings.iter().filter(|finding| OF_THREADS.contains(&finding.id));
+    let explained = of_threads.map(|finding| finding.saving).fold(0.0, f64::max);
+    findings.retain(|finding| {
+        finding.id != "cpu-bound" || 2.0 * finding.saving > of_sync && explained < EXPLAINS * finding.saving
+    });
     findings
 }
 

@@ -3,15 +3,19 @@
 use warplight_core::text::{counted, duration};
 
 use super::super::model::Cause;
+use super::lines::Stacks;
 use super::{Draft, Ledger, Sum, View};
 
 pub fn stream_waits(view: &View<'_>) -> Option<Draft> {
     let mut kernels = Ledger::default();
+    let mut stacks = Stacks::default();
     for gap in
         view.gaps().iter().filter(|gap| gap.delay == Some(Cause::StreamWait) && !view.is_compute_bound())
     {
         let ((from, to), op) = (view.clipped(gap), view.idle.op(gap));
-        kernels.add(view.timeline.shape(op).name, (to - from.max(op.called)).max(0) as f64, (from, op.end));
+        let time = (to - from.max(op.called)).max(0) as f64;
+        kernels.add(view.timeline.shape(op).name, time, (from, op.end));
+        stacks.add_time(op.stack, time);
     }
     let line = |&(name, sum): &(_, Sum)| {
         format!(
@@ -27,17 +31,20 @@ pub fn stream_waits(view: &View<'_>) -> Option<Draft> {
         evidence: kernels.top().iter().map(line).collect(),
         advice: "Nothing ran here meanwhile, so the event comes from another GPU, a host function or work that was not \
                  recorded. Record that event earlier, or queue independent work on a stream that does not wait for it.",
+        source: view.source(&stacks),
         place: kernels.total().place,
     })
 }
 
 pub fn launch_gaps(view: &View<'_>) -> Option<Draft> {
     let (mut gaps, mut work) = (Sum::default(), 0.0);
+    let mut stacks = Stacks::default();
     for gap in
         view.gaps().iter().filter(|gap| !gap.starved && gap.delay.is_none() && !view.is_compute_bound())
     {
         let ((from, to), op) = (view.clipped(gap), view.idle.op(gap));
         gaps.add((to - from) as f64, (from, op.end));
+        stacks.add_time(op.stack, (to - from) as f64);
         work += op.duration() as f64;
     }
     let mean = |time: f64| duration(time / gaps.count.max(1) as f64);
@@ -58,6 +65,7 @@ pub fn launch_gaps(view: &View<'_>) -> Option<Draft> {
             mean(work),
         )],
         advice,
+        source: view.source(&stacks),
         place: gaps.place,
     })
 }

@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 
 use warplight_core::text::{counted, duration, with_commas};
+use warplight_report::stacks::SourceLine;
 
 use super::super::model::{Activity, Finding, Gpu};
 use super::super::names::Name;
 use super::super::steps::{Typical, median};
 use super::super::work::Kind;
-use super::{Draft, Ledger, Sum, View};
+use super::{Draft, EXAMPLES, Ledger, Sum, View};
 
 pub const STRAGGLER: &str = "straggler";
 /// Ranks whose recordings began at different times are tried this many collectives out of step.
@@ -24,6 +25,8 @@ pub struct Collective {
     pub name: Name,
     pub start: i64,
     pub end: i64,
+    /// A place among the lines that launch collectives.
+    pub line: Option<u32>,
 }
 
 pub fn exposed_communication(view: &View<'_>) -> Option<Draft> {
@@ -56,6 +59,9 @@ pub fn exposed_communication(view: &View<'_>) -> Option<Draft> {
         saving: exposed as f64,
         evidence,
         advice,
+        source: view.source_of_shapes(
+            |shape, usage| if shape.kind == Kind::Communication { usage.alone } else { 0.0 },
+        ),
         place: kernels.total().place,
     })
 }
@@ -81,12 +87,13 @@ fn shares_the_compute_stream(view: &View<'_>) -> bool {
 
 /// A collective ends at about the same moment on every rank, so the rank on which it is shortest came
 /// last. That holds however the hosts' clocks differ.
-pub fn straggler(gpus: &[Gpu], collectives: &[Vec<Collective>]) -> Option<Finding> {
+pub fn straggler(gpus: &[Gpu], collectives: &[Vec<Collective>], lines: &[SourceLine]) -> Option<Finding> {
     let mut by_name: BTreeMap<Name, BTreeMap<usize, Vec<Collective>>> = BTreeMap::new();
     for (gpu, all) in collectives.iter().enumerate() {
         all.iter().for_each(|it| by_name.entry(it.name).or_default().entry(gpu).or_default().push(*it));
     }
     let (mut blame, mut matched) = (Ledger::default(), 0_u64);
+    let mut by_line = Ledger::default();
     for ranks in by_name.values() {
         each_match(ranks, |members| {
             let length = |(_, it): &(usize, Collective)| (it.end - it.start) as f64;
@@ -95,6 +102,7 @@ pub fn straggler(gpus: &[Gpu], collectives: &[Vec<Collective>]) -> Option<Findin
             let wait = median(members[1..].iter().map(length).collect()) - length(&members[0]);
             if (gpus[last].window.0..=gpus[last].window.1).contains(&own.start) {
                 blame.add(last, wait, (own.start - wait as i64, own.end));
+                by_line.add((last, own.line), wait, (0, 0));
                 matched += 1;
             }
         });
@@ -130,6 +138,7 @@ pub fn straggler(gpus: &[Gpu], collectives: &[Vec<Collective>]) -> Option<Findin
             duration(usual_time)
         ));
     }
+    let of_late = by_line.ranked().into_iter().filter(|((gpu, _), _)| *gpu == late).take(EXAMPLES);
     let draft = Draft {
         title: format!("The others wait for {label}"),
         // Waiting that compute hides costs nothing.
@@ -138,6 +147,9 @@ pub fn straggler(gpus: &[Gpu], collectives: &[Vec<Collective>]) -> Option<Findin
         advice: "If it computes longer, balance the work (batch contents, sequence lengths, shards) and check that GPU's \
                  clocks. If it idles longer, look at its CPU: logging, data loading, core binding. `--rank` or `--device` \
                  analyses it alone.",
+        source: of_late
+            .filter_map(|((_, line), sum)| Some((lines[line? as usize].clone(), sum.time)))
+            .collect(),
         place,
     };
     draft.into_finding(STRAGGLER, late, gpus[late].steady.recorded())

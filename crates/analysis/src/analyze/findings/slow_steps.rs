@@ -2,8 +2,11 @@
 
 use warplight_core::text::{counted, duration, with_commas};
 
-use super::super::steps::{Step, median};
+use super::super::names::step_name;
+use super::super::sampled::Seen;
+use super::super::steps::{Step, Steps, median};
 use super::launches::whereabouts;
+use super::lines::Stacks;
 use super::{Draft, Ledger, MIN_SHARE, View};
 
 /// Steps that cost little in all are mentioned only if one takes this many times the usual.
@@ -22,7 +25,7 @@ pub fn slow_steps(view: &View<'_>) -> Option<Draft> {
         "{} of {} steady steps of {} took longer than the usual {}. The worst, number {}, took {}.",
         with_commas(count),
         with_commas(steps.steady().len()),
-        super::super::quoted(&steps.range),
+        step_name(&steps.range),
         duration(usual),
         worst.number,
         duration(worst.duration() as f64),
@@ -41,8 +44,38 @@ pub fn slow_steps(view: &View<'_>) -> Option<Draft> {
         evidence,
         advice: "Look at what only those steps do. Usual causes are logging, checkpoints and evaluation, a loader that \
                  runs dry, garbage collection, and recompiling or tuning for a new input shape.",
+        source: view.source(&extra_by_stack(view, steps)),
         place: (worst.start, worst.end),
     })
+}
+
+/// How much more work each stack launched in the slow steps than in as many usual ones, and how much longer the
+/// GPU waited for it.
+fn extra_by_stack(view: &View<'_>, steps: &Steps) -> Stacks {
+    let mut stacks = Stacks::default();
+    let (slow, usual): (Vec<&Step>, Vec<&Step>) = steps.steady().iter().partition(|step| steps.is_slow(step));
+    let of_usual = -(slow.len() as f64) / usual.len().max(1) as f64;
+    for (chosen, weight) in [(slow, 1.0), (usual, of_usual)] {
+        let (mut seen, mut next_launches) = (Seen::default(), Stacks::default());
+        for step in chosen {
+            let [first, last] =
+                [step.start, step.end].map(|time| view.ops.partition_point(|op| op.start < time));
+            for op in &view.ops[first..last] {
+                stacks.add_time(op.stack, weight * op.duration() as f64);
+            }
+            for gap in view.idle.within((step.start, step.end)) {
+                let (from, to, op) = (gap.start.max(step.start), gap.end.min(step.end), view.idle.op(gap));
+                seen.add(view.timeline.samples_of_launcher(op), from, to);
+                next_launches.add_time(op.stack, (to - from) as f64);
+            }
+        }
+        let sampled = Stacks::of_samples(&seen, |_| true);
+        let idle = if view.lines(&sampled).is_empty() { next_launches } else { sampled };
+        for (stack, sum) in idle.ranked() {
+            stacks.add_time(stack, weight * sum.time);
+        }
+    }
+    stacks
 }
 
 /// Whether the extra time was idle or work, and whose.

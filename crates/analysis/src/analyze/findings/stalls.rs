@@ -2,11 +2,13 @@
 
 use foldhash::HashMap;
 use warplight_core::text::{bytes, counted};
+use warplight_report::stacks::StackId;
 
 use super::super::cpu::{Cpu, Hold, Stall};
 use super::super::names::Name;
 use super::super::steps::median;
 use super::super::work::Kind;
+use super::lines::Stacks;
 use super::{Draft, Ledger, Site, Sum, View};
 
 /// A call that should return at once is slow from here on.
@@ -59,11 +61,13 @@ fn one_offs(view: &View<'_>, stalls: &[Stall]) -> impl Fn(&Stall) -> bool + use<
 
 pub fn slow_calls(view: &View<'_>) -> Option<Draft> {
     let mut calls = Ledger::default();
+    let mut stacks = Stacks::default();
     each_thread(view, |cpu, thread, stalls| {
         let is_one_off = one_offs(view, stalls);
         for stall in stalls.iter().filter(|stall| is_one_off(stall)) {
             let idle = idle_during(view, stall.start, stall.end);
             if idle > 0 {
+                stacks.add_time(stall.stack, idle as f64);
                 calls.add((stall.call, cpu.site(thread, stall.start)), idle as f64, (stall.start, stall.end));
             }
         }
@@ -80,19 +84,21 @@ pub fn slow_calls(view: &View<'_>) -> Option<Draft> {
         advice: "The first use of a library, kernel or memory pool is slow, and is paid once. If that is what these are, \
                  warm up first and look at what follows (`--from`, or `profile --delay`). If they recur, look for \
                  kernels being compiled or loaded, and for other threads or processes holding the driver.",
+        source: view.source(&stacks),
         place: total.place,
     })
 }
 
 /// A thread that had not waited would have been ahead by the time that the GPU worked meanwhile. That
 /// lead, and no more, could have covered the idle time that followed.
-fn in_loop(view: &View<'_>, hold: Hold) -> Option<(Sum, Vec<String>)> {
+fn in_loop(view: &View<'_>, hold: Hold) -> Option<(Sum, Vec<String>, Stacks)> {
+    let mut by_stack = Ledger::default();
     let (mut savings, mut held) = (Ledger::default(), Ledger::default());
     each_thread(view, |cpu, thread, stalls| {
         let is_one_off = one_offs(view, stalls);
         let mut stalls = stalls.iter().filter(|stall| stall.hold == hold && !is_one_off(stall)).peekable();
         // What is left of the lead, and the call that lost it. A wait that finds the GPU empty loses none.
-        let mut lost: Option<(i64, (Name, Site))> = None;
+        let mut lost: Option<(i64, (Name, Site), StackId)> = None;
         while let Some(stall) = stalls.next() {
             let (length, next) = (stall.end - stall.start, stalls.peek().map_or(i64::MAX, |next| next.start));
             let during = idle_during(view, stall.start, stall.end);
@@ -100,13 +106,15 @@ fn in_loop(view: &View<'_>, hold: Hold) -> Option<(Sum, Vec<String>)> {
                 let (own, key) = (length - during, (stall.call, cpu.site(thread, stall.start)));
                 held.add(key, length as f64, (stall.start, stall.end));
                 savings.add(key, during as f64, (stall.start, stall.end));
-                lost = lost.filter(|&(lead, _)| lead > 2 * own).or(Some((own, key)));
+                by_stack.add((stall.call, stall.stack), during as f64, (0, 0));
+                lost = lost.filter(|&(lead, ..)| lead > 2 * own).or(Some((own, key, stall.stack)));
             }
-            if let Some((lead, key)) = &mut lost
+            if let Some((lead, key, stack)) = &mut lost
                 && *lead > 0
             {
                 let covered = idle_during(view, stall.end, next).min(*lead);
                 savings.add(*key, covered as f64, (stall.start, stall.end + covered));
+                by_stack.add((key.0, *stack), covered as f64, (0, 0));
                 *lead -= covered;
             }
         }
@@ -126,7 +134,12 @@ fn in_loop(view: &View<'_>, hold: Hold) -> Option<(Sum, Vec<String>)> {
             awaited_copy(view, held.0[&key].place.0).filter(|_| hold == Hold::Sync).unwrap_or_default(),
         )
     };
-    Some((savings.total(), savings.top().iter().map(line).collect())).filter(|_| !savings.0.is_empty())
+    let mut stacks = Stacks::default();
+    for ((_, stack), sum) in by_stack.ranked().into_iter().filter(|((call, _), _)| view.repeats(counts[call]))
+    {
+        stacks.add_time(stack, sum.time);
+    }
+    (!savings.0.is_empty()).then(|| (savings.total(), savings.top().iter().map(line).collect(), stacks))
 }
 
 /// The copy that a call which began at this time made, or that was launched just before it.
@@ -137,7 +150,7 @@ fn awaited_copy(view: &View<'_>, called: i64) -> Option<String> {
 }
 
 pub fn sync_in_loop(view: &View<'_>) -> Option<Draft> {
-    let (total, evidence) = in_loop(view, Hold::Sync)?;
+    let (total, evidence, stacks) = in_loop(view, Hold::Sync)?;
     Some(Draft {
         title: "Synchronisation in the loop keeps the CPU from running ahead".into(),
         saving: total.time,
@@ -145,18 +158,20 @@ pub fn sync_in_loop(view: &View<'_>) -> Option<Draft> {
         advice: "Keep values on the GPU and read them back less often, or a step later. Copy through pinned memory without \
                  blocking, and order streams with events. In PyTorch the usual causes are `.item()`, `.cpu()`, `.to()` \
                  and branching on a tensor; `torch.cuda.set_sync_debug_mode(\"warn\")` shows each.",
+        source: view.source(&stacks),
         place: total.place,
     })
 }
 
 pub fn allocation_in_loop(view: &View<'_>) -> Option<Draft> {
-    let (total, evidence) = in_loop(view, Hold::Allocation)?;
+    let (total, evidence, stacks) = in_loop(view, Hold::Allocation)?;
     Some(Draft {
         title: "Memory is allocated, freed or pinned inside the loop".into(),
         saving: total.time,
         evidence,
         advice: "Set buffers up once and reuse them, or take them from a pool (`cudaMallocAsync`). In PyTorch, do not call \
                  `empty_cache()` in the loop, and if sizes vary set `PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True`.",
+        source: view.source(&stacks),
         place: total.place,
     })
 }

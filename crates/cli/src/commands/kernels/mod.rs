@@ -62,7 +62,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let plan = Plan {
         output: args.output.clone(),
         overwrite: overwrite(args),
-        sources: Sources { nvtx: by_range, ..Sources::DEFAULT },
+        sources: Sources { nvtx: by_range, ..Sources::WITHOUT_STACKS },
         cupti: args.cupti.as_deref().and_then(cupti_path),
         ranks: args.ranks.clone(),
         counters: Some(request.clone()),

@@ -93,6 +93,9 @@ pub struct Options {
     pub cupti: Option<OsString>,
 
     #[command(flatten)]
+    pub stacks: super::stacks::Flags,
+
+    #[command(flatten)]
     pub live: super::session::Flags,
     #[command(flatten)]
     pub ignored: Ignored<Timeline>,

@@ -2,6 +2,7 @@
 
 mod flags;
 mod session;
+mod stacks;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -71,6 +72,7 @@ fn plan(options: &Options, command: Vec<OsString>) -> Result<Plan> {
             nvtx: trace::asks_for(&options.trace, Lane::Nvtx),
             whole_graphs: options.cuda_graph_trace == GraphTrace::Graph,
             allocations: options.cuda_memory_usage,
+            ..options.stacks.sources()
         },
         flush_interval: options.cuda_flush_interval,
         cupti: options.cupti.as_deref().and_then(cupti_path),
@@ -122,6 +124,7 @@ fn notices(options: &Options) -> Vec<String> {
     if options.nvtx_capture.is_some() && options.capture_range != CaptureRange::Nvtx {
         notices.push("ignoring -p: it needs `-c nvtx`".into());
     }
+    notices.extend(options.stacks.notices());
     notices.extend(trace::notice(&options.trace));
     notices.extend(options.ignored.notices.iter().cloned());
     notices

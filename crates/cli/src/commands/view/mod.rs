@@ -120,7 +120,7 @@ fn export(reports: &[Report]) -> Result<File> {
     let folder = env::temp_dir();
     let write = || {
         let mut file = tempfile::tempfile_in(&folder)?;
-        Type::Perfetto.stream(reports, &folder, &mut file).map(|_| file)
+        Type::Perfetto.stream(reports, None, &folder, &mut file).map(|_| file)
     };
     write().map_err(|error| {
         exports::failure(error, format_args!("a temporary file in {} (TMPDIR)", folder.display()))

@@ -2,6 +2,7 @@
 //! tells Perfetto which is which, so slices are encoded, sorted by track and time, and then written.
 
 mod lanes;
+mod stacks;
 mod tracks;
 mod wire;
 
@@ -11,13 +12,16 @@ use std::io::{self, Write};
 use foldhash::HashMap;
 use warplight_core::tables::labels::Api;
 use warplight_report::sorter::Key;
+use warplight_report::stacks::{StackId, Stacks};
 
 use self::lanes::Lanes;
+use self::stacks::StackArguments;
 use self::tracks::{Tracks, uuid};
-use self::wire::{Message, argument, event, interned, packet, trace};
+use self::wire::{argument, event, interned, packet, trace};
 use super::cells::Value;
 use super::events::{Event, Kind, walk};
-use super::{Export, Out, Result};
+use super::protobuf::Message;
+use super::{Export, Out, Result, Source, samples};
 
 /// Once the texts that have an id take this much memory, new ones are written out in place.
 const MAX_INTERNED_BYTES: usize = 24 << 20;
@@ -50,13 +54,19 @@ pub fn write(export: &Export<'_>, out: &mut Out<'_>) -> Result<()> {
     let [mut body, mut argument] = [(); 2].map(|()| Message::default());
     // A Python stack on every stream would bury the ranges that people wrote.
     let projects = |domain: &str| domain != "python_function";
-    walk(export, projects, |source, event| {
+    let (mut stacks, mut arguments) = (Stacks::default(), StackArguments::default());
+    let mut add = |source: &Source<'_>, event: &Event<'_>| {
         let (group, start_ns) = (tracks.of(source, event.place, &mut out)?, event.start_ns);
         out.shift_ns = out.shift_ns.max(start_ns.saturating_neg());
         out.encode(event, &mut body, &mut argument)?;
+        if let Some((stacks, stack)) = event.stack.filter(|(_, stack)| *stack != StackId::default()) {
+            body.raw(arguments.of(stacks, stack, &mut out)?);
+        }
         let duration_ns = Reverse(event.duration_ns);
         Ok(sorter.push(0, Key { group, start_ns, duration_ns, rank: event.rank }, &body.0)?)
-    })?;
+    };
+    walk(export, Some(&mut stacks), projects, &mut add)?;
+    samples::walk(export, &mut stacks, &mut add)?;
 
     let sorted = sorter.finish()?;
     let mut sorted = sorted.merge([0])?;
@@ -109,20 +119,29 @@ impl Packets<'_, '_> {
         for id in event.arrows.clone() {
             body.fixed(event::FLOW, id);
         }
-        for (name, value) in event.arguments() {
-            argument.0.clear();
-            self.text(&ARGUMENT_NAME, name, argument)?;
-            match value {
-                Value::Int(number) => _ = argument.number(argument::INT, number.cast_unsigned()),
-                Value::Uint(number) => _ = argument.number(argument::UINT, number),
-                Value::Float(number) => _ = argument.fixed(argument::DOUBLE, number.to_bits()),
-                Value::Text(text) => self.text(&ARGUMENT_STRING, text, argument)?,
-                Value::Dimensions([x, y, z]) => {
-                    self.text(&ARGUMENT_STRING, &format!("{x}, {y}, {z}"), argument)?
-                }
+        event.arguments().try_for_each(|(name, value)| self.argument(name, value, body, argument))
+    }
+
+    /// `argument` is room to work in.
+    fn argument(
+        &mut self,
+        name: &str,
+        value: Value<'_>,
+        body: &mut Message,
+        argument: &mut Message,
+    ) -> io::Result<()> {
+        argument.0.clear();
+        self.text(&ARGUMENT_NAME, name, argument)?;
+        match value {
+            Value::Int(number) => _ = argument.number(argument::INT, number.cast_unsigned()),
+            Value::Uint(number) => _ = argument.number(argument::UINT, number),
+            Value::Float(number) => _ = argument.fixed(argument::DOUBLE, number.to_bits()),
+            Value::Text(text) => self.text(&ARGUMENT_STRING, text, argument)?,
+            Value::Dimensions([x, y, z]) => {
+                self.text(&ARGUMENT_STRING, &format!("{x}, {y}, {z}"), argument)?
             }
-            body.nested(event::ARGUMENT, |nested| nested.raw(&argument.0));
         }
+        body.nested(event::ARGUMENT, |nested| nested.raw(&argument.0));
         Ok(())
     }
 

@@ -5,8 +5,9 @@ use std::io;
 use foldhash::HashMap;
 
 use super::Packets;
-use super::wire::{Message, packet, track};
+use super::wire::{packet, track};
 use crate::export::events::Place;
+use crate::export::protobuf::Message;
 use crate::export::{Source, name_of};
 
 /// Perfetto drops slices that are nested much deeper than this.
@@ -125,6 +126,7 @@ fn position(source: &Source<'_>, node: Node) -> (Option<Node>, String, u32) {
         }
         Node::Events(Place::Thread(id)) => in_process(thread(id)),
         Node::Events(Place::Spans(id)) => in_process(thread(id) + " start/end ranges"),
+        Node::Events(Place::Samples(id)) => in_process(thread(id) + " samples"),
         Node::Events(Place::Track(track)) => in_process(track.title.to_owned()),
         Node::Events(Place::Projected(on)) => {
             in_gpu(on.device, stream(on.id) + " ranges", on.id.saturating_mul(2))

@@ -1,6 +1,7 @@
 //! What a process is doing, from its log alone: the process need not run, or be on this machine.
 
 mod gpu;
+mod sampled;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -12,6 +13,7 @@ use warplight_log::format::Status;
 use warplight_log::records::{Body, Delivery};
 use warplight_log::{Chunk, LogReader};
 
+pub use self::sampled::{SampledThread, sampled_threads};
 use super::facts::Facts;
 use super::timeline::Timeline;
 use super::{holds_facts, stretch};

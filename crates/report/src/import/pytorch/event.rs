@@ -126,6 +126,7 @@ fields!(Args {
     graph: b"graph id",
     graph_node: b"graph node id",
     awaited_event: b"wait_on_cuda_event_id",
+    call_stack: b"Call stack",
     // JAX's, each with pairs such as `regs:16`.
     kernel_details: b"kernel_details",
     copy_details: b"memcpy_details",

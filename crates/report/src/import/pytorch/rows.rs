@@ -4,7 +4,7 @@ use foldhash::HashMap;
 use warplight_core::names;
 use warplight_core::tables::labels::{MEMSET, Style};
 use warplight_core::tables::{
-    ApiCall, Graph, Kernel, Mark, Memcpy, Memset, Overhead, Range, Synchronization, Text,
+    ApiCall, Graph, Kernel, Mark, Memcpy, Memset, Overhead, Range, Sample, Synchronization, Text,
 };
 
 use super::event::{Event, Kind};
@@ -12,7 +12,8 @@ use super::foreign::Foreign;
 use super::owners::Owners;
 use super::xla::Xla;
 use crate::Result;
-use crate::import::store::Store;
+use crate::import::stacks::{self, PYTHON_DOMAIN};
+use crate::import::store::{Store, Times};
 
 pub struct Rows<'a, 'b> {
     store: &'a mut Store<'b>,
@@ -63,6 +64,16 @@ impl<'a, 'b> Rows<'a, 'b> {
         match kind {
             Kind::Range(domain) => {
                 let (owner, thread) = self.owners.on_cpu(event, false);
+                self.store.has_stacks |= domain == PYTHON_DOMAIN && stacks::is_python_frame(name);
+                // A step's range begins inside the profiler's call, and that says nothing of the step.
+                if !event.args.call_stack.0.is_empty()
+                    && !name.starts_with(b"ProfilerStep#")
+                    && is_timed(times)
+                {
+                    let name = self.store.text(&event.args.call_stack.0)?;
+                    self.store.has_stacks = true;
+                    self.store.push(owner, times, Sample { name, thread, ..Sample::default() })?;
+                }
                 let (name, domain) = (self.store.text(name)?, self.domain(event, domain)?);
                 let style = Style::from_label(&event.args.style.0);
                 self.store.push(owner, times, Range { name, domain, thread, style, ..Range::default() })
@@ -187,6 +198,11 @@ impl<'a, 'b> Rows<'a, 'b> {
         }
         Ok(self.domains[name])
     }
+}
+
+/// An event with bad times counts as one loss, whatever is made of it.
+fn is_timed(times: Times) -> bool {
+    matches!(times, (Some(1..), Some(0..=0xffff_ffff_ffff)))
 }
 
 fn correlation(event: &Event) -> u32 {
