@@ -15,7 +15,7 @@ threads, seconds, size = map(int, sys.argv[1:])
 chains: dict[str, Any] = {}
 for chain in "abz":
     text = "".join(f"def {chain}{it}(work): {chain}{it + 1}(work)\n" for it in range(30))
-    exec(compile(f"{text}def {chain}30(work): work()", "chain.py", "exec"), chains)
+    exec(compile(f"{text}def {chain}30(work): work()", "chain.py", "exec"), chains)  # noqa: S102
 
 
 def parents_time() -> int:

@@ -297,10 +297,10 @@ def test_an_archive_gets_the_command_that_unpacks_it(name):
             "d2d-copies-no-finding.json",
             "device-copies",
             2_400_000,
-            "Device-to-Device: 6 copies moved 1.20 GB",
+            "Device-to-Device: 6 copies (1 a step) moved 1.20 GB",
         ),
         ("unified-memory-faults.sqlite", "page-migrations", 1_100_000, "30 migrations"),
-        ("hip-sync-in-loop.json", "sync-in-loop", 5_000_000, "hipDeviceSynchronize"),
+        ("hip-sync-in-loop.json", "sync-in-loop", 4_990_000, "hipDeviceSynchronize"),
     ],
 )
 def test_the_first_finding(name, finding, saving, words):

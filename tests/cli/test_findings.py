@@ -75,7 +75,7 @@ def test_slow_calls_unless_they_are_in_warm_up():
             program.call("cudaFree", 900_000)
         program.kernel("train", 5000)
 
-    (finding,) = found(body, name=None).values()
+    (finding,) = findings(looped(body, name=None).save(), "--whole").values()
     assert finding["id"] == "slow-calls" and "`cudaFree`" in told(finding)
     assert found(body) == {}
 

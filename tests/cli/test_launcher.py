@@ -51,8 +51,8 @@ def test_a_server_line_with_a_long_delay_runs_unchanged():
 
 
 def test_flags_that_we_only_parse_get_one_line_each():
-    flags = """-s cpu --cpuctxsw=process-tree -x false -w false --cuda-event-trace=true --cudabacktrace all
-        --gpu-metrics-device=0 --gpu-metrics-devices=all --nic-metrics=true --python-backtrace=cuda"""
+    flags = """-b lbr --cpuctxsw=process-tree -x false -w false --cuda-event-trace=true --osrt-threshold 9
+        --gpu-metrics-device=0 --gpu-metrics-devices=all --nic-metrics=true --sampling-period=9"""
     assert profile(*flags.split(), "true").stderr.count("warplight: ignoring --") == 10
 
 

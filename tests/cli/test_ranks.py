@@ -39,7 +39,7 @@ def contents(folder="run.warplight"):
 
 @pytest.mark.parametrize("of", [slurm, open_mpi, torchrun, deepspeed, flux, pals, pmix])
 def test_ranks_join_one_report_and_one_of_them_summarises_it(cuda, of):
-    _, said = run_job(cuda, 4, "-o", "run", "-s", "cpu", of=of, host=two_hosts)
+    _, said = run_job(cuda, 4, "-o", "run", "-b", "lbr", of=of, host=two_hosts)
     report = Report()
     assert report.counts("kernels") == kernels(range(4)) and report.rows("memsets") == []
     # Only a process's own launcher can know its exit status.

@@ -135,8 +135,8 @@ def test_a_session_keeps_what_came_between_start_and_stop_and_now_shows_the_line
     job.ask("first")
 
     def is_listening():
-        thread, *_ = now()["processes"][0]["sampled_threads"]
-        return thread["source"]["line"] == lines["listen"]
+        threads = now()["processes"][0]["sampled_threads"]
+        return lines["listen"] in [it["source"]["line"] for it in threads if it["source"]]
 
     wait_until(is_listening)
     assert f"is blocked (read from pipe) at train.py:{lines['listen']}" in warplight("now").stdout

@@ -137,7 +137,9 @@ def test_a_graphs_kernels_keep_the_lines_and_ranges_of_their_capture(flags, repl
     assert gpu_lines() == {lines["attention"]: 2 * replays, lines["rest"]: replays}
     projected = {it["Range"]: int(it["Total GPU Ops"]) for it in stats("nvtx_gpu_proj_sum", "run")}
     assert projected == {":layer": 3 * replays, ":attention": 2 * replays, ":serve": 15}
-    assert {stack[:2] for stack in folded("run") if stack[-1] == "scale"} == {("layer", "attention")}
+    assert {stack[:2] for stack in folded("run") if stack[-1] == "scale"} == {
+        ("layer", "attention")
+    }
     assert gpu_lines("--range", "attention", "run") == {lines["attention"]: 2 * replays}
 
 
@@ -232,7 +234,9 @@ def test_a_report_holds_no_source_text_and_the_page_no_path_above_the_project():
             gpu.launch()
     """
     script(text, "private-folder/project/train.py")
-    report = profile(PYTHON, "train.py", env=with_gpu(), cwd="private-folder/project", name="../../run")
+    report = profile(
+        PYTHON, "train.py", env=with_gpu(), cwd="private-folder/project", name="../../run"
+    )
     warplight("analyze", "--html", "page.html", "run")
     page = Path("page.html").read_text()
     assert "train.py:4" in page and "private-folder" not in page and "site-packages" not in page

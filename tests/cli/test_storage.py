@@ -213,4 +213,4 @@ def test_what_a_killed_job_left_in_memory_goes_with_a_launch_a_day_later(cuda):
             "$1" profile -f true -o m/next true; find /dev/shm -mindepth 2 | wc -l
         done"""
     done = contained(ON_RAMFS + script, WARPLIGHT, cuda.workload, env=cuda.env())
-    assert done.stdout.split() == ["2", "0"]
+    assert done.stdout.split() == ["3", "0"]

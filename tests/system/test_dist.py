@@ -106,7 +106,9 @@ def test_the_arm_archive_reads_pythons_and_native_stacks_under_qemu(unpacked, ba
     profile = [*qemu, unpacked["aarch64"] / "bin/warplight", "profile", "-f", "true", "-o", "run"]
 
     python = ROOT / "target/system-tools/python/aarch64/bin/python"
-    check_own_stacks(Report("run", run(*profile, *qemu, python, PROGRAMS / "own_stacks.py", env=env)))
+    check_own_stacks(
+        Report("run", run(*profile, *qemu, python, PROGRAMS / "own_stacks.py", env=env))
+    )
 
     run(*profile, *qemu, standin / "workload", "kernel,k,1,10", "sync", env=env)
     (stack,) = call_stacks(Report(), "cudaLaunchKernel")

@@ -164,7 +164,12 @@ def test_a_default_container_has_stacks_and_samples_as_another_user(docker, is_i
 
 def test_a_containers_native_frames_are_named_though_its_files_are_gone(docker):
     start = ["docker", "run", "--rm", "--network=none", docker.image()]
-    docker.profile(*start, "sh", "-c", "mkdir /opt; cat /bin/workload >/opt/w; chmod +x /opt/w; /opt/w kernel,k,3,10 sync")
+    docker.profile(
+        *start,
+        "sh",
+        "-c",
+        "mkdir /opt; cat /bin/workload >/opt/w; chmod +x /opt/w; /opt/w kernel,k,3,10 sync",
+    )
     (row,) = stats("gpu_line_sum", "run")
     assert row["Function"].endswith("runtime_launch") and row["File"].endswith("cuda.cpp")
 
@@ -177,7 +182,9 @@ def test_a_containers_cpu_quota_is_named_as_the_cause(docker):
             gpu.copy()
             gpu.launch(count=3)
     """)
-    docker.profile(*with_python(docker), "--cpus=0.25", docker.image(), "/python/bin/python", "train.py")
+    docker.profile(
+        *with_python(docker), "--cpus=0.25", docker.image(), "/python/bin/python", "train.py"
+    )
     assert Report().sql("select distinct quota_cores from {throttling}") == [(0.25,)]
     finding = findings()["too-few-cores"]
     assert "throttled" in finding["title"] and finding["source"][0]["line"] == lines["prepare"]

@@ -12,6 +12,9 @@ use warplight_report::{Process, Report, Result};
 
 use crate::projection::{Extent, Launches};
 
+/// A launch's time and id, and a range's number on its thread and its name.
+type Key<'a> = (Option<i64>, u32, Option<u32>, &'a str);
+
 /// One range of the capture, in one launch of the graph.
 pub struct CapturedRange<'a> {
     pub domain: &'a str,
@@ -43,8 +46,7 @@ pub fn each_range(
     }
     let mut stacks = Stacks::default();
     let ids = stacks.load(report, process)?;
-    // By the launch's time and id, and the range's number on its thread.
-    let mut found: BTreeMap<(Option<i64>, u32, Option<u32>, &str), CapturedRange<'_>> = BTreeMap::new();
+    let mut found: BTreeMap<Key<'_>, CapturedRange<'_>> = BTreeMap::new();
     report.scan_operations(process, |work| {
         let frames = stacks.outwards(ids.get(work.stack)).map(|(_, frame)| frame);
         let ranges: Vec<&StackFrame> = frames.take_while(|frame| frame.kind == FrameKind::Range).collect();

@@ -23,6 +23,14 @@ pub struct Stream {
 }
 
 impl Stream {
+    /// Writes the windows' edges with these numbers.
+    pub fn append_edges(&mut self, windows: &crate::windows::Windows, numbers: std::ops::Range<u32>) {
+        for index in numbers {
+            let edge = crate::records::WindowEdge { index: index.into(), realtime: windows.edge(index) };
+            self.append(windows.is_last_edge(index).into(), &edge, b"");
+        }
+    }
+
     pub fn new(log: Arc<Log>) -> Self {
         Self { chunk: None, used: 0, id: log.new_stream_id(), chunks: 0, recent: [0; _], log }
     }

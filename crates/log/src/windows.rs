@@ -6,7 +6,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::ops::Range;
+
 use std::path::Path;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
@@ -14,8 +14,8 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use warplight_core::Identity;
 
 use crate::format::{EDGES, edges_of};
-use crate::records::WindowEdge;
-use crate::{Mapping, Stream, check_size_limit, clock, copies_on_write, tail};
+
+use crate::{Mapping, check_size_limit, clock, copies_on_write, tail};
 
 pub const MAX_WINDOWS: u32 = 100_000;
 
@@ -105,14 +105,6 @@ impl Windows {
     /// The time of an edge below [`Windows::edges`], in `CLOCK_REALTIME` nanoseconds.
     pub fn edge(&self, index: u32) -> i64 {
         self.edge_word(index.into()).map_or(0, |word| word.load(Acquire) as i64)
-    }
-
-    /// Writes the edges with these numbers to a log's facts.
-    pub fn log_edges(&self, numbers: Range<u32>, facts: &mut Stream) {
-        for index in numbers {
-            let edge = WindowEdge { index: index.into(), realtime: self.edge(index) };
-            facts.append(self.is_last_edge(index).into(), &edge, b"");
-        }
     }
 
     /// The last window that had opened by `time`, with its closing time if it has one.

@@ -150,7 +150,7 @@ impl Recorder {
     #[cold]
     fn log_edges(&self, windows: &Windows, edges: u32) {
         let mut facts = lock(&self.facts);
-        windows.log_edges(self.logged_edges.load(Acquire)..edges, &mut facts);
+        facts.append_edges(windows, self.logged_edges.load(Acquire)..edges);
         self.logged_edges.fetch_max(edges, Release);
     }
 

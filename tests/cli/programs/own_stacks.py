@@ -16,7 +16,9 @@ def note():
     frame, frames = sys._getframe(1), []
     while frame:
         code = frame.f_code
-        frames.append([code.co_filename, frame.f_lineno, getattr(code, "co_qualname", code.co_name)])
+        frames.append(
+            [code.co_filename, frame.f_lineno, getattr(code, "co_qualname", code.co_name)]
+        )
         frame = frame.f_back
     stacks.append(frames[::-1])
     return gpu.kernels["scale"]
@@ -60,7 +62,7 @@ class Thing:
         return launch()
 
     def forward(self):
-        return (lambda: self.value)()
+        return next(self.value for _ in "a")
 
 
 def größe_测试():
@@ -87,7 +89,7 @@ def everything():
     for number in range(300):
         space = {"launch": launch}
         text = "\n" * (number % 7) + f"def made_{number}():\n    launch()\nmade_{number}()"
-        exec(compile(text, f"<made {number % 3}>", "exec"), space)
+        exec(compile(text, f"<made {number % 3}>", "exec"), space)  # noqa: S102
         space.clear()
 
 

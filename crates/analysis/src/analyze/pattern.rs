@@ -10,7 +10,7 @@ use foldhash::HashMap;
 use warplight_report::stacks::LineId;
 
 use super::names::Name;
-use super::steps::{Choice, Launch, Step, Steps, median, wait_for_the_gpu};
+use super::steps::{Choice, Launch, Signs, Step, Steps, median, wait_for_the_gpu};
 use super::stretches::Stretches;
 use super::timeline::LoadedTimeline;
 use super::work::{Kind, Op};
@@ -19,6 +19,8 @@ use super::work::{Kind, Op};
 pub const PATTERN: &str = "(repeating launches)";
 
 const MIN_STEPS: usize = 4;
+/// Fewer repetitions than this are steps only if most take about the same time.
+const MANY_STEPS: usize = 8;
 /// A period may differ from the usual by this share of its launches.
 const LEEWAY: f64 = 0.1;
 /// The share of the periods that must be usual, and of all launches that must lie in those.
@@ -54,10 +56,14 @@ pub fn find_steps(
     let is_own = |op: &&Op| timeline.lane(op).process as usize == owner && timeline.lane(op).thread.is_some();
     let mut calls: Vec<&Op> = launches.iter().map(|&(_, op)| &ops[op as usize]).filter(is_own).collect();
     calls.dedup_by_key(|op| op.called);
-    let (period, marker) = choose(markers(timeline, &calls, by_launch(timeline, &calls)))
-        .or_else(|| choose(markers(timeline, &calls, by_change(timeline, &calls))))?;
-
     let cpu = &timeline.cpus[owner];
+    let signs = Signs::of(cpu, &timeline.names);
+    let choose_among = |mut candidates: Vec<Vec<u32>>| {
+        candidates.retain(|places| matches!(choice, Choice::Only(_)) || !signs.fits_layers(places.len()));
+        choose(markers(timeline, &calls, candidates))
+    };
+    let (period, marker) =
+        choose_among(by_launch(timeline, &calls)).or_else(|| choose_among(by_change(timeline, &calls)))?;
     let called = |place: u32| calls[place as usize].called;
     let mut times: Vec<(i64, i64)> =
         marker.places.windows(2).map(|pair| (called(pair[0]), called(pair[1]))).collect();
@@ -79,6 +85,11 @@ pub fn find_steps(
     // It lacks the wait for the next one, which is most of a step if the CPU is what holds the program back.
     let usual = median(all.iter().map(|step| step.duration() as f64).collect());
     all.pop_if(|step| step.began == called(last) && (step.duration() as f64) < (1.0 - LEEWAY) * usual);
+    let alike =
+        all.iter().filter(|step| (usual / 2.0..=usual * 2.0).contains(&(step.duration() as f64))).count();
+    if all.len() < MANY_STEPS && 2 * alike <= all.len() {
+        return None;
+    }
     let thread = timeline.lane(calls[last as usize]).thread? as usize;
     (all.len() >= MIN_STEPS - 1).then(|| Steps::new(PATTERN, thread, all, cpu, filtered_out))
 }

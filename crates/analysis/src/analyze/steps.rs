@@ -124,14 +124,19 @@ impl Work<'_> {
 }
 
 /// What a process's ranges show about those that cannot be its steps.
-struct Signs {
+pub struct Signs {
     has_profiler_step: bool,
     /// How many layers it runs, where they share a name or none comes twice.
     layers: usize,
 }
 
 impl Signs {
-    fn of(cpu: &Cpu, names: &Names) -> Self {
+    /// Whether what comes this many times is likely to come once for each layer.
+    pub fn fits_layers(&self, count: usize) -> bool {
+        self.layers > 0 && 3 * count > 2 * self.layers
+    }
+
+    pub fn of(cpu: &Cpu, names: &Names) -> Self {
         let all = || cpu.threads.iter().flat_map(Thread::ranges);
         let (mut numbered, mut plain) = (Vec::new(), Vec::new());
         for spans in all().filter(|spans| spans.len() >= 3) {
@@ -309,7 +314,7 @@ impl<'a> Candidate<'a> {
             count > 1 && !first.is_operator && self.cover >= 0.5 && held >= 0.2 && sounds_like_a_step(name);
         let held_by_usual = held.min(count as f64 * self.usual_work / self.work.all());
         let is_regular = count >= 3 && self.regularity >= 0.7 && held_by_usual >= 0.6;
-        let is_layer = || sounds_like_a_layer(name) || signs.layers > 0 && 3 * count > 2 * signs.layers;
+        let is_layer = || sounds_like_a_layer(name) || signs.fits_layers(count);
         // An operator comes regularly from layer to layer too, but then with other kernels and sizes.
         let may_mark =
             || !first.is_operator || !signs.has_profiler_step && count >= 5 && self.repeats_its_work();

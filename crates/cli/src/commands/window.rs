@@ -12,7 +12,7 @@ use warplight_core::units::parse_duration;
 use warplight_launch::session::window::{self, Request};
 
 use crate::flags::Which;
-use crate::foreign::{Ignored, Timeline};
+use crate::foreign::{AtLaunch, Ignored, Timeline};
 use crate::{closing, console, exports};
 
 const POLL: Duration = Duration::from_millis(100);
@@ -38,6 +38,8 @@ pub struct Start {
     export: Vec<String>,
     #[command(flatten)]
     ignored: Ignored<Timeline>,
+    #[command(flatten)]
+    too_late: Ignored<AtLaunch>,
 }
 
 #[derive(clap::Args)]
@@ -51,7 +53,7 @@ pub struct Stop {
 
 pub fn start(args: &Start) -> Result<ExitCode> {
     let group = window::find_on_demand(args.which.name())?;
-    args.ignored.notices.iter().for_each(console::notice);
+    args.ignored.notices.iter().chain(&args.too_late.notices).for_each(console::notice);
     let request = Request {
         output: args.output.clone(),
         overwrite: args.force_overwrite,

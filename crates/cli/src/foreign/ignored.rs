@@ -46,6 +46,16 @@ const TIMELINE_FLAGS: &[Flag] = &[
     ("nvtx-domain-exclude", None, &[], ALL_DOMAINS),
 ];
 
+const FOR_LAUNCH: &str = "give it to `warplight launch`, which decides that for the whole session";
+
+const LAUNCH_FLAGS: &[Flag] = &[
+    ("sample", Some('s'), &[], FOR_LAUNCH),
+    ("python-sampling", None, &[], FOR_LAUNCH),
+    ("python-sampling-frequency", None, &[], FOR_LAUNCH),
+    ("cudabacktrace", None, &[], FOR_LAUNCH),
+    ("python-backtrace", None, &[], FOR_LAUNCH),
+];
+
 const COUNTER_FLAGS: &[Flag] = &[
     ("target-processes", None, &["all"], "every process of the command is counted"),
     ("clock-control", None, &["none"], "clocks are left alone; `sudo nvidia-smi -lgc MHZ` holds them still"),
@@ -71,6 +81,13 @@ pub struct Timeline;
 
 impl FlagTable for Timeline {
     const FLAGS: &[Flag] = TIMELINE_FLAGS;
+}
+
+/// The flags that scripts give to `start`, and that warplight takes only as a program is launched.
+pub struct AtLaunch;
+
+impl FlagTable for AtLaunch {
+    const FLAGS: &[Flag] = LAUNCH_FLAGS;
 }
 
 /// The flags of profilers that read counters.

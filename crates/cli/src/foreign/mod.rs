@@ -5,6 +5,6 @@ mod local_rank;
 mod misplaced;
 pub mod trace;
 
-pub use self::ignored::{Counters, Ignored, Timeline};
+pub use self::ignored::{AtLaunch, Counters, Ignored, Timeline};
 pub use self::local_rank::pass_on_local_rank;
 pub use self::misplaced::refuse_misplaced;

@@ -63,8 +63,12 @@ api! {
     release = "Py_DecRef": unsafe extern "C" fn(Object),
     error_matches = "PyErr_ExceptionMatches": unsafe extern "C" fn(usize) -> c_int,
     clear_error = "PyErr_Clear": unsafe extern "C" fn(),
-    exception = "PyExc_Exception": &'static usize,
+    exception = "PyExc_Exception": Variable,
 }
+
+/// One of Python's global variables that holds an object.
+#[repr(transparent)]
+struct Variable(&'static usize);
 
 /// A `PyMethodDef`.
 #[repr(C)]
@@ -198,7 +202,7 @@ unsafe extern "C" fn register_at_exit(_: Object) -> c_int {
         }
         stop_direct_reads(api);
         // A KeyboardInterrupt that came meanwhile is the program's.
-        if (api.error_matches)(*api.exception) == 0 {
+        if (api.error_matches)(*api.exception.0) == 0 {
             return -1;
         }
         (api.clear_error)();

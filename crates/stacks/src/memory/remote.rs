@@ -21,7 +21,8 @@ impl Remote {
 
     /// Whether the kernel forbids us to read the process at all.
     pub fn is_refused(self) -> bool {
-        let refusal = self.copy(&[0..1], &mut [0]).err().map(|error| error.kind());
+        let first_byte = 0..1;
+        let refusal = self.copy(&[first_byte], &mut [0]).err().map(|error| error.kind());
         refusal == Some(io::ErrorKind::PermissionDenied)
     }
 

@@ -95,7 +95,7 @@ impl Output {
         let Some(windows) = &self.windows else { return false };
         let (before, edges) = (self.edges, windows.edges());
         if edges != before && !self.log.is_capped() {
-            windows.log_edges(before..edges, &mut lock(&self.facts));
+            lock(&self.facts).append_edges(windows, before..edges);
         }
         self.edges = edges;
         edges != before
