@@ -4,13 +4,13 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from .rig import ROOT, TOOLS, WARPLIGHT, Figure, Ran, profile, run, standin
+from .rig import ROOT, TOOLS, WARPLIGHT, Figure, Ran, Word, profile, run, standin
 
 PYTHON = TOOLS / "venv/bin/python"
 PY_SPY = ROOT / "target/system-tools/torch/bin/py-spy"
 PROGRAMS = ROOT / "bench/programs"
 LAUNCHES = 1_000_000
-SECONDS = 8
+SECONDS = 6
 # The chains then alternate about every 2 µs, 20 µs and 1 ms.
 SIZES = [0, 1000, 70_000]
 
@@ -38,9 +38,9 @@ def sampled(threads: int, size: int, *flags: str) -> tuple[Ran, Ran]:
     command = (PYTHON, PROGRAMS / "chains.py", threads, SECONDS, size)
     ours = profile(*flags, *command)
     run(WARPLIGHT, "export", "-t", "folded", "-f", "true", "-o", "ours", "run")
-    spy = [PY_SPY, "record", "--nonblocking", "--idle", "-f", "raw", "-o", "theirs", "--"]
+    spy: list[Word] = [PY_SPY, "record", "--nonblocking", "--idle", "-f", "raw", "-o", "theirs", "--"]
     # It now and then fails to reap the program, after it has written its file.
-    return ours, run("sh", "-c", '"$@"; test -s theirs', "sh", *spy, *command)
+    return ours, run("sh", "-c", '"$@" | grep ^percent= && test -s theirs', "sh", *spy, *command)
 
 
 def impossible_percent(name: str) -> float:

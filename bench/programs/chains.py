@@ -1,7 +1,7 @@
 """One thread alternates between two chains of 30 functions, while the others sleep 30 frames down.
 
 The arguments are the number of threads, the seconds to run, and the size of a chain's work. It prints
-the share of a core that its parent, the profiler, took meanwhile.
+the share of a core that the sampler in its parent took meanwhile.
 """
 
 import os
@@ -19,8 +19,9 @@ for chain in "abz":
 
 
 def parents_time() -> int:
-    tasks = Path(f"/proc/{os.getppid()}/task").glob("*/schedstat")
-    return sum(int(task.read_text().split()[0]) for task in tasks)
+    tasks = list(Path(f"/proc/{os.getppid()}/task").iterdir())
+    sampler = [task for task in tasks if (task / "comm").read_text() == "warplight-stack\n"]
+    return sum(int((task / "schedstat").read_text().split()[0]) for task in sampler or tasks)
 
 
 def work() -> None:

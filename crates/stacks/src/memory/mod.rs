@@ -10,6 +10,10 @@ pub trait Memory {
     /// Fills `into`, or gives `None` if that memory cannot be read.
     fn read(&mut self, address: u64, into: &mut [u8]) -> Option<()>;
 
+    /// Says that these bytes belong to a frame, and so change as its thread runs.
+    #[inline(always)]
+    fn note_frame(&mut self, _address: u64, _bytes: u32) {}
+
     /// The bytes at an offset in a struct.
     #[inline(always)]
     fn bytes<const N: usize>(&mut self, base: u64, offset: u32) -> Option<[u8; N]> {

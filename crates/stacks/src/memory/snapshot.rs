@@ -15,8 +15,7 @@ pub struct Snapshot {
     /// By a block's number, where it is in `bytes` and whether it has been read.
     places: HashMap<u64, (usize, bool)>,
     bytes: Vec<u8>,
-    /// A block was needed that had not been copied ahead, so the snapshot is not of one moment.
-    pub has_missed: bool,
+    frame_blocks: Vec<u64>,
 }
 
 impl Snapshot {
@@ -29,7 +28,7 @@ impl Snapshot {
         let mut bytes = vec![0; blocks.len() * BLOCK as usize];
         let copied = if blocks.is_empty() { 0 } else { remote.copy(&stretches, &mut bytes).unwrap_or(0) };
         let starts = (0..copied / BLOCK as usize).map(|index| (index * BLOCK as usize, false));
-        Self { remote, places: blocks.iter().copied().zip(starts).collect(), bytes, has_missed: false }
+        Self { remote, places: blocks.iter().copied().zip(starts).collect(), bytes, frame_blocks: Vec::new() }
     }
 
     /// In order.
@@ -38,6 +37,23 @@ impl Snapshot {
         let mut blocks: Vec<u64> = used.map(|(block, _)| *block).collect();
         blocks.sort_unstable();
         blocks
+    }
+
+    /// Those that held frames, in order.
+    pub fn take_frame_blocks(&mut self) -> Vec<u64> {
+        let mut blocks = std::mem::take(&mut self.frame_blocks);
+        blocks.sort_unstable();
+        blocks.dedup();
+        blocks
+    }
+
+    /// Takes the contents of a later copy of some of its blocks.
+    pub fn update(&mut self, later: &Self) {
+        for (block, &(from, _)) in &later.places {
+            if let Some(&(to, _)) = self.places.get(block) {
+                self.bytes[to..][..BLOCK as usize].copy_from_slice(&later.bytes[from..][..BLOCK as usize]);
+            }
+        }
     }
 
     #[inline]
@@ -50,12 +66,17 @@ impl Snapshot {
         let place = self.bytes.len();
         self.bytes.extend_from_slice(&copy);
         self.places.insert(block, (place, true));
-        self.has_missed = true;
+
         Some(place)
     }
 }
 
 impl Memory for Snapshot {
+    #[inline]
+    fn note_frame(&mut self, address: u64, bytes: u32) {
+        self.frame_blocks.extend(address / BLOCK..=address.saturating_add(bytes.into()) / BLOCK);
+    }
+
     #[inline]
     fn read(&mut self, mut address: u64, mut into: &mut [u8]) -> Option<()> {
         while !into.is_empty() {

@@ -7,11 +7,15 @@ use super::walk::{Runtime, Stack};
 use crate::memory::{Remote, Snapshot};
 
 const ATTEMPTS: usize = 4;
+const WARY_SAMPLES: u32 = 20;
 
 #[derive(Default)]
 pub struct OtherThread {
-    /// The memory that the last walk needed.
+    /// The memory that the last walk needed, and the part of it that held frames.
     blocks: Vec<u64>,
+    frame_blocks: Vec<u64>,
+    /// For how many more samples a third copy is taken.
+    wary_for: u32,
 }
 
 impl OtherThread {
@@ -24,25 +28,30 @@ impl OtherThread {
         is_same_thread: impl Fn(&mut Snapshot) -> bool,
     ) -> Option<Stack> {
         for attempt in 1..=ATTEMPTS {
-            let mut first = Snapshot::take(remote, &self.blocks);
-            let mut second = Snapshot::take(remote, &self.blocks);
-            if !is_same_thread(&mut first) {
+            let mut memory = Snapshot::take(remote, &self.blocks);
+            let frames_again = Snapshot::take(remote, &self.frame_blocks);
+            if !is_same_thread(&mut memory) {
                 return None;
             }
-            let walked = runtime.walk(&mut first, state);
-            self.blocks = first.used_blocks();
-            if (first.has_missed && attempt == 1) || walked.is_none() {
+            let first = runtime.walk(&mut memory, state);
+            self.blocks = memory.used_blocks();
+            let copied_ahead = std::mem::replace(&mut self.frame_blocks, memory.take_frame_blocks());
+            if attempt == 1
+                && self.frame_blocks.iter().any(|block| copied_ahead.binary_search(block).is_err())
+            {
                 continue;
             }
-            let common = walked.zip(runtime.walk(&mut second, state)).and_then(|(a, b)| agreed(a, &b));
-            // Frames that change within microseconds are now and then torn alike in two copies.
-            let common = match common {
-                Some(moving) if moving.lacks_inner => {
-                    let third = runtime.walk(&mut Snapshot::take(remote, &self.blocks), state);
-                    third.and_then(|third| agreed(moving, &third))
-                }
-                other => other,
+            let mut confirm = |stack: Stack, frames: &Snapshot| {
+                memory.update(frames);
+                agreed(stack, &runtime.walk(&mut memory, state)?)
             };
+            let mut common = first.and_then(|first| confirm(first, &frames_again));
+            // Frames that change within microseconds are now and then torn alike in two copies.
+            let has_moved = common.as_ref().is_none_or(|stack| stack.lacks_inner);
+            self.wary_for = if has_moved { WARY_SAMPLES } else { self.wary_for.saturating_sub(1) };
+            if self.wary_for > 0 {
+                common = common.and_then(|stack| confirm(stack, &Snapshot::take(remote, &self.frame_blocks)));
+            }
             if common.is_some() {
                 return common;
             }

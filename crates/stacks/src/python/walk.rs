@@ -64,8 +64,10 @@ impl Runtime {
     /// `None` if some frame is not what it should be.
     pub fn walk(&self, memory: &mut impl Memory, thread_state: u64) -> Option<Stack> {
         let layout = &self.layout;
+        memory.note_frame(thread_state, layout.thread_frame);
         let mut address = memory.word(thread_state, layout.thread_frame)?;
         if layout.c_frame_current != NO {
+            memory.note_frame(address, layout.c_frame_current);
             address = memory.word(address, layout.c_frame_current)?;
         }
         let mut stack = Stack::default();
@@ -76,6 +78,7 @@ impl Runtime {
             if address == 0 {
                 return Some(stack);
             }
+            memory.note_frame(address, layout.frame_instruction);
             stack.frames.extend(self.frame(memory, address)?);
             address = memory.word(address, layout.frame_previous)?;
         }

@@ -312,7 +312,7 @@ impl Process {
         if !stack.frames.is_empty() {
             *failed_walks = None;
         }
-        codes.describe(&interpreter.runtime, &mut remote, &stack, tree)
+        codes.describe(&interpreter.runtime, &mut Snapshot::take(remote, &[]), &stack, tree)
     }
 
     /// Outermost first. Below Python's frames they are those that the interpreter has called.
