@@ -8,6 +8,7 @@ use proptest::test_runner::RngSeed;
 use warplight_stacks::memory::{Memory, Remote};
 use warplight_stacks::native::{Binary, Registers, Target, Unwinder};
 use warplight_stacks::python::layout::Layout;
+use warplight_stacks::python::{OtherThread, Runtime};
 
 #[test]
 fn a_cycle_of_frames_gives_a_stack_that_is_marked_as_cut() {
@@ -24,6 +25,15 @@ fn a_cycle_of_frames_gives_a_stack_that_is_marked_as_cut() {
     }
     let stack = &reader::python(&mut memory)[0];
     assert_eq!((stack.frames.len(), stack.lacks_outer), (2048, true));
+}
+
+#[test]
+fn a_thread_whose_frame_is_at_the_end_of_the_address_space_has_no_stack() {
+    let runtime = Runtime { layout: Layout::of(13, false).unwrap(), code_type: reader::CODE_TYPE };
+    let state = vec![u64::MAX; 64];
+    let stack =
+        OtherThread::default().stack(&runtime, Remote::of_this_process(), state.as_ptr() as u64, |_| true);
+    assert_eq!(stack, None);
 }
 
 struct ThisProcess;
