@@ -8,7 +8,7 @@ import tempfile
 from .rig import ROOT
 
 GROUPS = ["recording", "converting", "summarising", "importing", "exporting", "diagnosing"]
-GROUPS += ["scaling", "reaching", "analysing", "live", "counting", "stacking"]
+GROUPS += ["scaling", "reaching", "analysing", "live", "counting", "stacking", "operating"]
 
 
 def main(names: list[str]) -> int:

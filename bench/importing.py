@@ -36,21 +36,24 @@ def summary(path: Path) -> Ran:
     return run(WARPLIGHT, "stats", "-r", "cuda_gpu_kern_sum", "-f", "csv", path)
 
 
-def real_trace() -> Path:
+def real_trace(name: str = "nccl-a100.json.gz") -> Path:
     if not os.environ.get("WARPLIGHT_TRACES"):
-        raise SystemExit("set WARPLIGHT_TRACES to the folder that holds nccl-a100.json.gz")
-    os.makedirs("real", exist_ok=True)
-    trace = ROOT / os.environ["WARPLIGHT_TRACES"] / "nccl-a100.json.gz"
+        raise SystemExit(f"set WARPLIGHT_TRACES to the folder that holds {name}")
+    shutil.rmtree("real", ignore_errors=True)
+    os.makedirs("real")
+    trace = ROOT / os.environ["WARPLIGHT_TRACES"] / name
     return Path(shutil.copyfile(trace, Path("real", trace.name)))
 
 
-def beside_the_peer() -> Figure:
-    trace = real_trace()
-    ours = statistics.median(summary(trace).seconds for _ in range(REPEATS))
+def beside_the_peer(name: str, report: str) -> Figure:
+    trace = real_trace(name)
+    ours = statistics.median(
+        run(WARPLIGHT, "stats", "-r", report, trace).seconds for _ in range(REPEATS)
+    )
     loads = (run(TOOLS / "venv/bin/python", "-c", PEER) for _ in range(REPEATS))
     peer = statistics.median(float(ran.stdout.rpartition("seconds=")[2]) for ran in loads)
     return Figure(
-        "A kernel summary of `nccl-a100.json.gz`",
+        f"`{report}` of `{name}`",
         f"{ours:.3f} s, {peer / ours:.0f} × faster",
         f"10 × faster than HolisticTraceAnalysis loads it ({peer:.2f} s)",
         10 * ours <= peer,
@@ -113,6 +116,6 @@ def large(what: str, write: Callable[[Path, int], int], megabytes: int) -> Itera
 
 
 def measure() -> Iterator[Figure]:
-    yield beside_the_peer()
+    yield beside_the_peer("nccl-a100.json.gz", "cuda_gpu_kern_sum")
     yield from large("a PyTorch trace", write_pytorch, 2000)
     yield from large("an SQLite export", write_export, 1000)

@@ -38,7 +38,17 @@ def sampled(threads: int, size: int, *flags: str) -> tuple[Ran, Ran]:
     command = (PYTHON, PROGRAMS / "chains.py", threads, SECONDS, size)
     ours = profile(*flags, *command)
     run(WARPLIGHT, "export", "-t", "folded", "-f", "true", "-o", "ours", "run")
-    spy: list[Word] = [PY_SPY, "record", "--nonblocking", "--idle", "-f", "raw", "-o", "theirs", "--"]
+    spy: list[Word] = [
+        PY_SPY,
+        "record",
+        "--nonblocking",
+        "--idle",
+        "-f",
+        "raw",
+        "-o",
+        "theirs",
+        "--",
+    ]
     # It now and then fails to reap the program, after it has written its file.
     return ours, run("sh", "-c", '"$@" | grep ^percent= && test -s theirs', "sh", *spy, *command)
 

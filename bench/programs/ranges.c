@@ -1,6 +1,7 @@
 // Loops for the benchmarks: ranges MODE COUNT [THREADS]. It prints the process's CPU time for each
 // turn, and its peak memory.
 #include <nvtx3/nvToolsExt.h>
+#include <nvtx3/nvToolsExtPayload.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -30,6 +31,23 @@ static void push_registered(nvtxStringHandle_t name) {
     nvtxDomainRangePushEx(NULL, &event);
 }
 
+// As NCCL makes them.
+static void collectives(int has_payload) {
+    struct { uint64_t communicator, bytes; int reduction; } call = {0x9e3779b97f4a7c15, 25 << 20, 0};
+    nvtxPayloadSchemaEntry_t entries[] = {{.type = NVTX_PAYLOAD_ENTRY_TYPE_UINT64, .name = "NCCL communicator ID"},
+                                          {.type = NVTX_PAYLOAD_ENTRY_TYPE_SIZE, .name = "Message size [bytes]"},
+                                          {.type = NVTX_PAYLOAD_ENTRY_TYPE_INT, .name = "Reduction operation"}};
+    nvtxPayloadSchemaAttr_t schema = {.fieldMask = 1 << 2 | 1 << 4 | 1 << 5, .entries = entries, .numEntries = 3};
+    schema.type = NVTX_PAYLOAD_SCHEMA_TYPE_STATIC;
+    nvtxDomainHandle_t domain = nvtxDomainCreateA(has_payload ? "NCCL" : "other");
+    nvtxPayloadData_t data = {nvtxPayloadSchemaRegister(domain, &schema), sizeof call, &call};
+    nvtxEventAttributes_t event = {.version = NVTX_VERSION, .size = NVTX_EVENT_ATTRIB_STRUCT_SIZE};
+    event.messageType = NVTX_MESSAGE_TYPE_REGISTERED;
+    event.message.registered = nvtxDomainRegisterStringA(domain, "ncclAllReduce");
+    if (has_payload) event.payloadType = NVTX_PAYLOAD_TYPE_EXT, event.reserved0 = 1, event.payload.ullValue = (uintptr_t)&data;
+    for (long i = 0; i < count; i++) nvtxDomainRangePushEx(domain, &event), nvtxDomainRangePop(domain);
+}
+
 // Spins for 1 to 5 microseconds, so that times vary as a real program's do.
 static void work(unsigned* seed) {
     double until = seconds(CLOCK_MONOTONIC) + (1000 + rand_r(seed) % 4000) * 1e-9;
@@ -45,6 +63,8 @@ static void* loop(void* unused) {
         for (long i = 0; i < 2 * count; i++) clock_gettime(CLOCK_MONOTONIC, &now);
     } else if (!strcmp(mode, "plain")) {
         for (long i = 0; i < count; i++) nvtxRangePushA(kNames[i % 4]), nvtxRangePop();
+    } else if (!strcmp(mode, "payload") || !strcmp(mode, "no-payload")) {
+        collectives(mode[0] == 'p');
     } else if (!strcmp(mode, "varied")) {
         for (long i = 0; i < count; i++) nvtxRangePushA(kNames[i % 4]), work(&seed), nvtxRangePop(), work(&seed);
     } else if (!strcmp(mode, "distinct") || !strcmp(mode, "registered")) {

@@ -241,7 +241,10 @@ def test_low_occupancy(shape, words):
 
 def test_fair_occupancy_and_a_tuned_gemm_are_no_finding():
     assert found(lambda it, _: it.kernel("stencil", 1000, registers=80)) == {}
-    assert found(lambda it, _: it.kernel("ampere_sgemm_128x64", 1000, registers=200)) == {}
+    assert (
+        found(lambda it, _: it.kernel("ampere_fp16_s16816gemm_fp16_128x64", 1000, registers=200))
+        == {}
+    )
 
 
 def test_a_matrix_kernel_of_the_users_own_is_judged_but_more_leniently():

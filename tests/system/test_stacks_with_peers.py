@@ -120,6 +120,7 @@ def test_pytorchs_stacks_name_its_modules_operators_and_backward_nodes():
     stacks = [set(frames) for frames in folded("run")]
     for wanted in [{"Linear", "aten::addmm"}, {"ReLU", "aten::relu"}, {"AddmmBackward0"}]:
         assert any(wanted <= frames for frames in stacks), wanted
+    assert "aten::addmm" in [row["Name"] for row in stats("op_sum", "run")]
 
 
 def test_gos_pprof_reads_the_export():

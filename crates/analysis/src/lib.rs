@@ -3,6 +3,7 @@
 pub mod analyze;
 mod busy;
 pub mod captured;
+pub mod collectives;
 pub mod diff;
 mod distribution;
 pub mod flame;
@@ -11,6 +12,7 @@ pub mod kernels;
 pub mod now;
 mod numbering;
 pub mod occupancy;
+mod operators;
 pub mod projection;
 pub mod stacked;
 pub mod summaries;

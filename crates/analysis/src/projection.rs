@@ -69,6 +69,13 @@ impl Launches {
         Ok(Self::new(calls))
     }
 
+    /// With the calls that a filter drops too.
+    pub fn unfiltered(report: &Report, process: &Process) -> Result<Self> {
+        let mut calls = Vec::new();
+        report.scan_unfiltered(process, Call::columns(), |batch| calls.extend(batch.rows()))?;
+        Ok(Self::new(calls))
+    }
+
     pub(crate) fn new(mut calls: Vec<Call>) -> Self {
         // Id 0 stands for none.
         calls.retain(|call| call.correlation != 0);

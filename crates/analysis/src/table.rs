@@ -7,6 +7,8 @@ pub struct Table {
     pub name: &'static str,
     pub title: &'static str,
     pub headings: Vec<String>,
+    /// What its reader should know.
+    pub notes: Vec<String>,
     length: usize,
     row: Box<dyn Fn(usize) -> Vec<Cell>>,
 }
@@ -24,6 +26,7 @@ impl Table {
             name: "",
             title: "",
             headings,
+            notes: Vec::new(),
             length: items.len(),
             row: Box::new(move |index| row(&items[index])),
         }
@@ -49,6 +52,21 @@ pub enum Cell {
 impl Cell {
     pub fn text(text: &str) -> Self {
         Self::Text(text.to_owned())
+    }
+
+    /// In percent.
+    pub fn share(part: i128, whole: i128) -> Self {
+        Self::Decimal(100.0 * part as f64 / whole.max(1) as f64, 1)
+    }
+
+    /// With at least three decimal places and four digits, or empty if it is not known.
+    pub fn figure(value: Option<f64>) -> Self {
+        let places = |value: f64| {
+            if value > 0.0 { (3.0 - value.log10().floor()).clamp(3.0, 12.0) as usize } else { 3 }
+        };
+        value
+            .filter(|value| value.is_finite())
+            .map_or(Self::Empty, |value| Self::Decimal(value, places(value)))
     }
 
     pub fn megabytes(bytes: f64) -> Self {

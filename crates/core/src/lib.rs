@@ -1,6 +1,7 @@
 //! The vocabulary and the rules that the recorder, its launcher and the readers of its reports share.
 
 pub mod causes;
+pub mod collectives;
 pub mod config;
 pub mod identity;
 pub mod kernel_classes;
@@ -12,6 +13,7 @@ pub mod ranks;
 pub mod sandbox;
 pub mod shell;
 pub mod tables;
+pub mod tensors;
 pub mod text;
 pub mod units;
 

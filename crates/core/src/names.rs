@@ -154,6 +154,20 @@ pub fn folded(name: &str) -> Cow<'_, str> {
     name.split(", ").enumerate().filter(is_kept).map(|(_, part)| part).collect::<Vec<_>>().join(", ").into()
 }
 
+pub const OPERATOR_DOMAINS: [&str; 2] = ["cpu_op", "python_function"];
+const OPERATOR_PREFIXES: [&str; 5] = ["aten::", "autograd::", "c10d::", "torch::", "record_param_comms"];
+pub const PYTORCH_STEP: &str = "ProfilerStep#";
+/// PyTorch's own phases, which the traces of 2021 list among its operators.
+const PHASE_PREFIXES: [&str; 3] = [PYTORCH_STEP, "enumerate(DataLoader)", "Optimizer."];
+
+/// A framework's operator or function, as against a phase that the program's author marked.
+pub fn is_operator(domain: &str, name: &str) -> bool {
+    let looks_like_one = OPERATOR_DOMAINS.contains(&domain)
+        || OPERATOR_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+        || name.contains(", seq = ");
+    looks_like_one && !PHASE_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

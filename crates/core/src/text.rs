@@ -176,6 +176,11 @@ pub fn long_duration(nanoseconds: i64) -> String {
     }
 }
 
+pub fn flop_rate(per_second: f64) -> String {
+    let units = [(1e15, "PFLOP/s"), (1e12, "TFLOP/s"), (1e9, "GFLOP/s"), (1e6, "MFLOP/s")];
+    scaled(per_second, &units).unwrap_or_else(|| format!("{per_second:.0} FLOP/s"))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -14,6 +14,7 @@ mod library;
 pub mod pattern;
 pub mod plan;
 mod process;
+pub mod pytorch;
 pub mod queue;
 pub mod ranks;
 pub mod session;

@@ -135,6 +135,8 @@ pub enum Status {
     CudaMovedAt = 25,
     /// In a sampler's log, every sample from before this time is there.
     SampledUpTo = 27,
+    /// NCCL's payloads that were too short for their schemas.
+    BadPayloads = 28,
 
     // Those of logs with a cap.
     /// Every record written since this time is still there.
@@ -166,9 +168,14 @@ pub enum Status {
 }
 
 impl Status {
-    pub(crate) const ROOM: usize = 32;
+    /// The status words, and after them those of [`crate::collectives`].
+    pub(crate) const ROOM: usize = Self::OWN_WORDS + crate::collectives::WORDS;
+    const OWN_WORDS: usize = 32;
+    pub(crate) const COLLECTIVES: std::ops::Range<usize> =
+        STATUS_OFFSET / 8 + Self::OWN_WORDS..STATUS_OFFSET / 8 + Self::ROOM;
     /// The words that count what was lost.
-    pub const LOSSES: [Self; 6] = [
+    pub const LOSSES: [Self; 7] = [
+        Self::BadPayloads,
         Self::Dropped,
         Self::CuptiDropped,
         Self::CutTexts,

@@ -5,6 +5,7 @@
 //! [`contact`] are the only other things that a launcher shares with the processes of its job.
 
 pub mod clock;
+pub mod collectives;
 pub mod contact;
 mod descriptor;
 mod disk;

@@ -73,6 +73,8 @@ bodies! {
     19 => StackProblem {}
     /// The log is a sampler's. `aux` is 1 if that runs inside the process that it reads.
     20 => Sampler { frequency: u32, cores: u32 }
+    /// One of NCCL's communicators. Either number is 0 if it is not known.
+    21 => Communicator { id: u64, ranks: u64 }
     /// In a log with a cap, a [`KernelName`] or an [`ApiName`], as `kind` says, for all of that stream's chunks.
     24 => LastingName { stream: u32, kind: u32 }
 }

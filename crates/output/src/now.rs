@@ -1,11 +1,12 @@
 //! The view of `now` as text and as JSON.
 
 use serde_json::{Value, json};
-use warplight_analysis::now::Process;
-use warplight_analysis::now::compare::Verdict;
+use warplight_analysis::now::compare::{Awaited, Verdict, awaited_collectives};
+use warplight_analysis::now::{Entered, Process};
 use warplight_analysis::stacked::state_in_words;
+use warplight_core::collectives::{Kind, group_name};
 use warplight_core::tables::labels::{Style, ThreadState};
-use warplight_core::text::{counted, for_terminal, long_duration, shortened};
+use warplight_core::text::{bytes, counted, for_terminal, long_duration, shortened};
 use warplight_report::logs::WriterState;
 use warplight_report::present::{GpuNow, RangeNow, SampledThread};
 
@@ -93,9 +94,16 @@ pub fn json(view: &View, verdict: &Verdict) -> Value {
             "threads": threads.collect::<Value>(),             "sampled_threads": sampled_json(view.sampled_of(process)),
         "gpus": gpus.collect::<Value>(),
             "gpu_overdue_ns": process.gpu_overdue_ns,
+        "collectives": process.collectives.iter().filter(|it| it.sequence > 0).map(collective_json).collect::<Value>(),
         })
     };
     let odd = view.processes.iter().enumerate().filter(|(index, _)| verdict.differs(*index));
+    let awaited = |it: &Awaited| {
+        let ranks = |group: &[usize]| {
+            group.iter().filter_map(|&index| view.processes[index].rank()).collect::<Value>()
+        };
+        json!({ "collective": collective_json(&it.collective), "entered_ranks": ranks(&it.entered), "missing_ranks": ranks(&it.missing) })
+    };
     let unlogged = view.unlogged().map(|threads| {
         let first = &threads[0];
         json!({ "host": first.host, "pid": first.pid, "command": first.command, "sampled_threads": sampled_json(threads) })
@@ -105,8 +113,33 @@ pub fn json(view: &View, verdict: &Verdict) -> Value {
         "times_are_bounds": view.times_are_bounds,
         "odd_ranks": odd.filter_map(|(_, process)| process.rank()).collect::<Value>(),
         "processes": view.processes.iter().enumerate().map(process).collect::<Value>(),
-        "other_processes": unlogged.collect::<Value>(),
+        "awaited_collectives": awaited_collectives(&view.processes).iter().map(awaited).collect::<Value>(),
+    "other_processes": unlogged.collect::<Value>(),
     })
+}
+
+fn collective_json(it: &Entered) -> Value {
+    json!({
+        "operation": Kind::from_number(it.kind.into()).name(),
+        "group": (it.communicator != 0).then(|| group_name(it.communicator)),
+        "sequence": it.sequence,
+        "message_bytes": it.message_bytes,
+    })
+}
+
+/// Such as `AllReduce number 17 (4.00 MB) of communicator 0x…`.
+fn collective_in_words(it: &Entered) -> String {
+    let group = if it.communicator == 0 {
+        String::new()
+    } else {
+        format!(" of communicator {}", group_name(it.communicator))
+    };
+    format!(
+        "{} number {} ({}){group}",
+        Kind::from_number(it.kind.into()).name(),
+        it.sequence,
+        bytes(it.message_bytes as f64)
+    )
 }
 
 fn busy_share(process: &Process, gpu: &GpuNow) -> Option<f64> {
@@ -125,6 +158,19 @@ pub fn text(view: &View, verdict: &Verdict, all: bool, width: usize) -> String {
         lines.push("The launcher has gone, so a range may be younger than is shown.".into());
     }
     lines.extend(page.verdict(verdict));
+    for it in awaited_collectives(&view.processes).iter().take(page.limit(GROUPS)) {
+        let have = |group: &[usize]| {
+            format!("{} {}", page.names(group), if group.len() == 1 { "has" } else { "have" })
+        };
+        let mut line = format!(
+            "{} not entered {}, which {}.",
+            have(&it.missing),
+            collective_in_words(&it.collective),
+            have(&it.entered)
+        );
+        line[..1].make_ascii_uppercase();
+        lines.extend([String::new(), line]);
+    }
 
     // One that left nothing open has nothing to tell, unless it stood for a rank.
     let tells = |&index: &usize| {
@@ -322,6 +368,9 @@ impl Page<'_> {
             _ => {}
         }
         self.sampled(self.view.sampled_of(process), lines);
+        if let Some(last) = process.collectives.first().filter(|it| it.sequence > 0) {
+            lines.push(format!("  last entered {}", collective_in_words(last)));
+        }
         for gpu in &present.gpus {
             let work = &gpu.latest;
             let busy = busy_share(process, gpu)

@@ -6,6 +6,7 @@
 
 mod align;
 mod batch;
+pub mod collectives;
 mod convert;
 mod copies;
 mod error;

@@ -218,6 +218,7 @@ losses! {
     abandoned_calls: "abandoned calls into warplight (made from a signal handler, or a fault of ours)",
     unmatched_ends: "NVTX pops or ends with no push or start",
     cut_names: "names cut to 64 KiB",
+    bad_payloads: "payloads of NCCL that were too short to read",
     not_imported: "events left out of the import (of an unknown kind, or without times)",
 }
 
@@ -244,6 +245,12 @@ pub struct Stored {
 }
 
 impl Process {
+    pub fn has_gpu_work(&self) -> bool {
+        let mut rows = 0;
+        warplight_core::for_each_gpu_table!(Work => { rows += self.stored::<Work>().rows });
+        rows > 0
+    }
+
     pub fn stored<R: Row>(&self) -> Stored {
         self.tables.get(R::TABLE.name).copied().unwrap_or_default()
     }

@@ -5,11 +5,12 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 
-use warplight_core::tables::{Batch, ColumnSet, Operation, Row, Rows, Select};
+use warplight_core::tables::{Batch, ColumnSet, Frame, Operation, Row, Rows, Select};
 use warplight_core::{for_each_gpu_table, select};
 
 use crate::filter::Location;
 use crate::parquet::Wanted;
+use crate::stacks::{StackIds, Stacks};
 use crate::threads::join;
 use crate::{Process, Report, Result};
 
@@ -45,6 +46,16 @@ impl Report {
         self.read_process(process, Wanted::at_any_time(select.columns), &mut |batch| {
             visit(select.view(batch))
         })
+    }
+
+    /// As [`Self::scan_process`], with the rows that the filter drops too.
+    pub fn scan_unfiltered<R: Row, T, F: Fn(&R) -> T>(
+        &self,
+        process: &Process,
+        select: Select<R, F>,
+        visit: impl FnMut(Rows<'_, R, F>),
+    ) -> Result<()> {
+        self.tables.scan(process, select, visit)
     }
 
     /// Gives a process's rows with all their columns.
@@ -173,5 +184,20 @@ impl Report {
             filter.apply(process, batch);
             visit(batch);
         })
+    }
+}
+
+impl Stacks {
+    /// Adds the stacks of a process or a sampler.
+    pub fn load(&mut self, report: &Report, owner: &Process) -> Result<StackIds> {
+        let mut ids = StackIds::default();
+        for part in report.tables.parts::<Frame>(owner) {
+            report.tables.read::<Frame>(owner, part, Wanted::at_any_time(ColumnSet::ALL), &mut |batch| {
+                for row in &batch.rows {
+                    self.add(&mut ids, row, &batch.texts, &report.filter().own_packages);
+                }
+            })?;
+        }
+        Ok(ids)
     }
 }

@@ -70,6 +70,10 @@ def _check_collectives(result: Result, report: Report, ranks: int) -> None:
     result.expect_equal("NCCL's ranges", report.range_counts().get("NCCL:ncclAllReduce"), rounds)
     result.expect_equal("exchange kernels", report.work.count("SendRecv"), rounds)
     result.expect_equal("losses", report.losses(), {})
+    exchanges = [row for row in report.stats("collective_sum") if row["Operation"] == "SendRecv"]
+    found = [(int(row["Instances"]), row["Bytes"], row["Ranks"]) for row in exchanges]
+    expected = [(rounds, str(printed[0]["bytes"]), str(ranks))]
+    result.expect_equal("exchanges, with their bytes and ranks", found, expected)
     communicating = 0
     for gpu in report.analysis("--whole")["gpus"]:
         parts = gpu["breakdown"]

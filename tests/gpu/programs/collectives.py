@@ -35,6 +35,7 @@ def run_rank(rank: int, ranks: int, store: str) -> None:
     distributed.destroy_process_group()
     # One write, so that the ranks' lines do not mix.
     facts = {"rank": rank, "rounds": ROUNDS, "kernel": "neg_kernel", "right": right}
+    facts["bytes"] = 4 * sum(sizes)
     sys.stdout.write(json.dumps(facts) + "\n")
 
 

@@ -180,6 +180,9 @@ impl Thread {
 
 #[derive(Default)]
 pub struct Cpu {
+    /// Its communication kernels, whose times count from the epoch, and when the recording began.
+    pub collectives: Vec<warplight_report::collectives::CollectiveKernel>,
+    pub origin_ns: i64,
     pub threads: Vec<Thread>,
     /// The place of the thread whose phases cover most time.
     pub main: Option<usize>,

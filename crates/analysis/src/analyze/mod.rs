@@ -24,21 +24,22 @@ mod tally;
 mod timeline;
 mod verdict;
 mod work;
+pub mod worth;
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use warplight_core::tables::{ApiCall, Range, Selection};
 use warplight_core::text;
-use warplight_report::stacks::SourceLine;
+
 use warplight_report::{Report, Result};
 
-use self::findings::Collective;
 pub(crate) use self::idle_stacks::idle_by_stack;
 pub use self::model::Analysis;
 use self::model::{CpuRun, Finding, Gpu, KernelRow};
 pub(crate) use self::names::sounds_like_a_step;
 pub use self::names::{quoted, shortened_kernel, step_name};
+pub(crate) use self::notes::malformed_shapes;
 pub use self::pattern::PATTERN;
 pub use self::steps::Choice;
 use self::steps::Steps;
@@ -58,6 +59,7 @@ pub fn analyze(reports: &[Report], steps: Choice) -> Result<Analysis> {
         let mut first_steps: Option<Steps> = None;
         for group in process_groups::process_groups(report)? {
             let timeline = LoadedTimeline::load(report, &group)?;
+            progress.malformed_shapes += timeline.operators.malformed;
             if !progress.is_replayed {
                 progress.damage.add(&timeline);
             }
@@ -90,10 +92,8 @@ struct Progress {
     cpu: Option<CpuRun>,
     damage: damage::Damage,
     findings: Vec<Finding>,
-    /// For each GPU.
-    collectives: Vec<Vec<Collective>>,
-    collective_names: names::Names,
-    collective_lines: Vec<SourceLine>,
+    communication: findings::Communication,
+    malformed_shapes: u64,
     tallies: Tallies,
     /// Each note, with the GPUs that it is about.
     notes: BTreeMap<study::Lack, Vec<usize>>,
@@ -102,9 +102,11 @@ struct Progress {
 impl Progress {
     fn finish(mut self, reports: &[Report]) -> Result<Analysis> {
         label(&mut self.gpus);
-        self.findings.extend(findings::straggler(&self.gpus, &self.collectives, &self.collective_lines));
+        self.findings.extend(findings::straggler(&self.gpus, &self.communication));
+        self.findings.extend(findings::of_collectives(&self.gpus, &self.communication));
         let (filters, doubts) = (filters::note(reports), self.damage.notes());
         let mut notes: Vec<String> = filters.iter().chain(&doubts).cloned().collect();
+        notes.extend(malformed_shapes(self.malformed_shapes));
         // The verdict says so if no GPU has enough work.
         self.notes.retain(|lack, gpus| *lack != study::Lack::Time || gpus.len() < self.gpus.len());
         for (lack, gpus) in &self.notes {

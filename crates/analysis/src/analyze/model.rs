@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::{AddAssign, Index, IndexMut};
 
+use warplight_core::kernel_classes::KernelKind;
 use warplight_report::stacks::SourceLine;
 
 use super::roofline::Roofline;
@@ -151,6 +152,7 @@ pub struct Gpu {
     /// Its busy time, over the whole span and in a steady step.
     pub busy: Estimate,
     pub busy_per_step: Estimate,
+    pub worth: super::worth::Worth,
 }
 
 /// The thread that stands for a run with no GPU work.
@@ -193,6 +195,22 @@ impl Gpu {
 impl Analysis {
     pub fn cpu_steps(&self) -> Option<&StepTimes> {
         self.cpu.as_ref()?.steps.as_ref()
+    }
+
+    /// The GPU whose kernels are worth a reader's time: the one that computes most, if it does so half of the time.
+    pub fn busiest_gpu(&self) -> Option<&Gpu> {
+        let gpu = self.gpus.iter().rev().max_by_key(|gpu| gpu.steady.computing())?;
+        let has_kinds = gpu
+            .worth
+            .by_kind
+            .iter()
+            .any(|(kind, _)| !matches!(kind, KernelKind::Other | KernelKind::Communication));
+        (has_kinds && !gpu.is_replayed && 2 * gpu.steady.computing() >= gpu.steady.recorded()).then_some(gpu)
+    }
+
+    /// Those from counters, and then that from shapes.
+    pub fn all_rooflines(&self) -> impl Iterator<Item = &Roofline> {
+        self.rooflines.iter().chain(self.busiest_gpu().and_then(|gpu| gpu.worth.roofline.as_ref()))
     }
 
     /// Those of the first GPU that has any, or the CPU's.

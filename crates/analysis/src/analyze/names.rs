@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use foldhash::HashMap;
-use warplight_core::names::{folded, without_addresses};
+use warplight_core::names::{OPERATOR_DOMAINS, PYTORCH_STEP, folded, without_addresses};
 use warplight_core::text;
 use warplight_report::stacks::SourceLine;
 
@@ -14,15 +14,10 @@ const MAX_NAMES: usize = 200_000;
 const OTHERS: &str = "(other names)";
 /// More variants of one name than a model has layers.
 const MAX_VARIANTS: usize = 256;
-pub const PYTORCH_STEP: &str = "ProfilerStep#";
 const PYTORCH_KERNEL: &str = "at::native::";
 const STEP_WORDS: [&str; 5] = ["step", "iter", "batch", "frame", "request"];
 const LAYER_WORDS: [&str; 8] =
     ["layer", "block", "fsdp::", "attention", "attn", "mlp", "expert", "nn.module"];
-/// PyTorch's own phases, which the traces of 2021 list among its operators.
-const PHASE_PREFIXES: [&str; 3] = [PYTORCH_STEP, "enumerate(DataLoader)", "Optimizer."];
-const OPERATOR_DOMAINS: [&str; 2] = ["cpu_op", "python_function"];
-const OPERATOR_PREFIXES: [&str; 5] = ["aten::", "autograd::", "c10d::", "torch::", "record_param_comms"];
 
 pub type Name = u32;
 
@@ -103,14 +98,6 @@ pub fn sounds_like_a_step(name: &str) -> bool {
         lower = lower.replace(lookalike, " ");
     }
     STEP_WORDS.iter().any(|word| lower.contains(word))
-}
-
-/// A framework's operator or function, as against a phase that the program's author marked.
-pub fn is_operator(domain: &str, name: &str) -> bool {
-    let looks_like_one = OPERATOR_DOMAINS.contains(&domain)
-        || OPERATOR_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
-        || name.contains(", seq = ");
-    looks_like_one && !PHASE_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
 }
 
 /// Whether the name, like `blocks.N.mlp`, `h.N` or `DecoderLayer`, is that of a part of a model.

@@ -84,3 +84,9 @@ fn off_the_roofline(_: &[Report], analysis: &Analysis) -> Option<String> {
         ),
     })
 }
+
+pub fn malformed_shapes(count: u64) -> Option<String> {
+    (count > 0).then(|| {
+        format!("{} malformed shapes, and so no FLOPs.", counted(count, "operator has", "operators have"))
+    })
+}

@@ -16,6 +16,8 @@ pub struct Roofline {
     pub bytes_per_second: f64,
     /// Longest first.
     pub points: Vec<Point>,
+    /// Its points are operators, by their shapes. Otherwise they are kernels, by their counters.
+    pub is_from_shapes: bool,
 }
 
 /// A kernel's counted launches together.
@@ -78,7 +80,12 @@ pub fn rooflines(reports: &[Report]) -> Result<Vec<Roofline>> {
     for ((device, kernel), metrics) in kernels {
         let Some((point, bandwidth)) = point(&names, kernel, &metrics) else { continue };
         let device = names.text(device);
-        let new = || Roofline { device: device.to_owned(), bytes_per_second: 0.0, points: Vec::new() };
+        let new = || Roofline {
+            device: device.to_owned(),
+            bytes_per_second: 0.0,
+            points: Vec::new(),
+            is_from_shapes: false,
+        };
         let roofline = rooflines.entry(device).or_insert_with(new);
         roofline.bytes_per_second = roofline.bytes_per_second.max(bandwidth);
         roofline.points.push(point);
@@ -144,7 +151,8 @@ mod tests {
         let (found, bytes_per_second) = point(&names, 0, &metrics).unwrap();
         assert_eq!((found.launches, &*found.kind, found.peak), (2, "FP32", 2e13));
         assert_eq!((found.intensity(), found.rate()), (4.0, 4e12));
-        let roofline = Roofline { device: String::new(), bytes_per_second, points: Vec::new() };
+        let roofline =
+            Roofline { device: String::new(), bytes_per_second, points: Vec::new(), is_from_shapes: false };
         assert!(roofline.is_memory_bound(&found) && roofline.percent_of_roof(&found) == 50.0);
         metrics.remove(&names.number(DRAM_BYTES));
         assert!(point(&names, 0, &metrics).is_none());

@@ -3,12 +3,10 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use foldhash::HashMap;
 use warplight_report::Process;
-use warplight_report::stacks::LineId;
 
 use super::filters::filtered_out;
-use super::findings::{self, Collective, View};
+use super::findings::{self, View};
 use super::idle::Idle;
 use super::model::{Breakdown, Cause, CpuRun, Estimate, Gpu, StepTime, StepTimes};
 use super::process_groups::ProcessGroup;
@@ -18,6 +16,7 @@ use super::sweep::{overlap, sweep};
 use super::tally::Moments;
 use super::timeline::LoadedTimeline;
 use super::work::{Kind, Op};
+use super::worth::Worth;
 use super::{Progress, pattern};
 
 /// Less GPU time than this is too little to judge.
@@ -154,22 +153,7 @@ impl Progress {
             let holds = |id| !self.is_replayed || findings::OF_KERNELS.contains(&id);
             self.findings.extend(findings::of_gpu(&view, place).into_iter().filter(|it| holds(it.id)));
         }
-        let communication =
-            ops.iter().filter(|op| !self.is_replayed && timeline.shape(op).kind == Kind::Communication);
-        let mut places = HashMap::default();
-        let mut place_of = |line: LineId| {
-            *places.entry(line).or_insert_with(|| {
-                self.collective_lines.push(timeline.stacks.line(line).clone());
-                self.collective_lines.len() as u32 - 1
-            })
-        };
-        let collective = |op: &Op| Collective {
-            line: timeline.stacks.line_of(op.stack).map(&mut place_of),
-            name: self.collective_names.number(timeline.names.text(timeline.shape(op).name)),
-            start: op.start,
-            end: op.end,
-        };
-        self.collectives.push(communication.map(collective).collect());
+        self.communication.add_gpu(timeline, if self.is_replayed { &[] } else { ops }, process);
 
         let mut idle_by_range = Vec::new();
         for (&range, &time) in &idle.by_range {
@@ -198,6 +182,7 @@ impl Progress {
             slices: swept.slices,
             busy: Estimate { value: whole.busy() as f64, error },
             busy_per_step: busy.mean(),
+            worth: Worth::of(timeline, ops, window, device),
         });
         (owner, steps)
     }

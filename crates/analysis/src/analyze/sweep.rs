@@ -132,7 +132,7 @@ mod tests {
                 timeline.shapes.number(Shape { name: 0, kind, in_graph: false });
             }
             work.sort_unstable();
-            let ops: Vec<Op> = work.iter().map(|&(start, length, shape)| Op { start, end: start + length, called: 0, shape, lane: 0, stack: Default::default() }).collect();
+            let ops: Vec<Op> = work.iter().map(|&(start, length, shape)| Op { start, end: start + length, called: 0, shape, lane: 0, stack: Default::default(), operator: 0 }).collect();
             let span = (ops[0].start, ops.iter().map(|op| op.end).max().unwrap());
             let (mut parts, mut alone) = (Parts::default(), 0.0);
             for moment in span.0..span.1 {

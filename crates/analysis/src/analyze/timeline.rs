@@ -1,8 +1,8 @@
 //! Reading a group of processes into memory: their threads, and each GPU's work joined to its launches.
 
 use foldhash::HashMap;
-use warplight_core::kernel_classes::is_communication;
-use warplight_core::names::{api_call, without_addresses};
+use warplight_core::kernel_classes::{KernelKind, KernelTraits};
+use warplight_core::names::{PYTORCH_STEP, api_call, is_operator, without_addresses};
 use warplight_core::tables::labels::Wait;
 use warplight_core::tables::{
     ApiCall, GpuWork, Graph, Kernel, Memcpy, Memset, Operation, Range, Row, Select, Synchronization, Text,
@@ -15,12 +15,13 @@ use warplight_report::{Process, Report, Result};
 
 use super::cpu::{Cpu, Hold, SLOW_CALL_NS, Span, Stall, Thread};
 use super::damage::{CallRole, Unmatched};
-use super::names::{Name, NameGroups, Names, PYTORCH_STEP, counters, is_operator};
+use super::names::{Name, NameGroups, Names, counters};
 use super::process_groups::ProcessGroup;
 use super::sampled::{Rows, Sampled};
 use super::stretches::Stretches;
 use super::work::{Geometry, Kind, Lane, Op, Shape, Transfer, geometry_columns};
 use crate::numbering::Numbering;
+use crate::operators::Operators;
 use crate::projection::{Call, Launches};
 
 /// Times stay within this of the origin, 73 years, so that no difference overflows.
@@ -34,6 +35,9 @@ const MAX_RESERVED: u64 = 1 << 26;
 pub struct LoadedTimeline {
     pub names: Names,
     pub stacks: Stacks,
+    pub operators: Operators,
+    /// By a kernel's name.
+    traits: HashMap<Name, KernelTraits>,
     pub shapes: Numbering<Shape>,
     pub lanes: Numbering<Lane>,
     /// One for each member of the group.
@@ -62,6 +66,7 @@ impl LoadedTimeline {
                 .load()?;
             timeline.cpus.push(cpu);
         }
+        timeline.operators.finish();
         for ops in &mut timeline.gpus {
             // Each table, and each stream in it, is mostly in order already.
             ops.sort_by_key(|op| (op.start, op.called));
@@ -72,6 +77,10 @@ impl LoadedTimeline {
 
     pub fn shape(&self, op: &Op) -> &Shape {
         &self.shapes.values[op.shape as usize]
+    }
+
+    pub fn traits(&self, shape: &Shape) -> KernelTraits {
+        self.traits.get(&shape.name).copied().unwrap_or_default()
     }
 
     pub fn lane(&self, op: &Op) -> &Lane {
@@ -133,7 +142,12 @@ impl Loader<'_> {
     fn load(mut self) -> Result<Cpu> {
         if !self.gpus.is_empty() {
             let launches = self.calls()?;
+            self.timeline.operators.add_process(self.report, self.process)?;
             self.work(&launches)?;
+            if self.timeline.shapes.values.iter().any(|shape| shape.kind == Kind::Communication) {
+                self.cpu.collectives = self.report.collective_kernels(self.process)?;
+                self.cpu.origin_ns = self.report.origin_ns();
+            }
             self.left_out(&launches)?;
             self.stream_waits()?;
         }
@@ -252,15 +266,21 @@ impl Loader<'_> {
         kind_of: impl Fn(D) -> Kind,
     ) -> Result<()> {
         self.report.scan_process(self.process, Operation::columns().and(columns), |batch| {
-            let mut known = Memo::<(Name, bool)>::new(batch.texts);
+            let mut known = Memo::<(Name, Option<KernelTraits>)>::new(batch.texts);
             for (work, ((text, in_graph), details)) in batch.rows() {
                 let kind = kind_of(details);
-                let (name, communicates) = known.get(text, || {
-                    (
-                        self.timeline.names.number(&without_addresses(&batch.texts[text])),
-                        is_communication(&batch.texts[text]),
-                    )
+                let (name, traits) = known.get(text, || {
+                    let name = self.timeline.names.number(&without_addresses(&batch.texts[text]));
+                    let of_kernel = || {
+                        *self
+                            .timeline
+                            .traits
+                            .entry(name)
+                            .or_insert_with(|| KernelTraits::of(&batch.texts[text]))
+                    };
+                    (name, (R::INDEX == Kernel::INDEX).then(of_kernel))
                 });
+                let communicates = traits.is_some_and(|traits| traits.kind == KernelKind::Communication);
                 let kind = match kind {
                     Kind::Kernel(_) if communicates => Kind::Communication,
                     Kind::Kernel(_) if self.timeline.shapes.values.len() > MAX_SHAPES => {
@@ -270,12 +290,12 @@ impl Loader<'_> {
                 };
                 self.unmatched.add_work(work.correlation);
                 let in_graph = in_graph || self.unmatched.is_of_a_graph(work.correlation);
-                self.add(work, launches, Shape { name, kind, in_graph });
+                self.add(work, launches, Shape { name, kind, in_graph }, traits);
             }
         })
     }
 
-    fn add(&mut self, work: Operation, launches: &Launches, shape: Shape) {
+    fn add(&mut self, work: Operation, launches: &Launches, shape: Shape, traits: Option<KernelTraits>) {
         // A log that is still being written may have gained a GPU since the group was made.
         let Some(gpu) = self.gpu(work.stream.device) else { return };
         let (start, end) = (self.time(work.start_ns), self.time(work.end_ns.max(work.start_ns)));
@@ -295,7 +315,9 @@ impl Loader<'_> {
         let lane = Lane { process, thread: thread.map(|thread| thread as u32), stream: work.stream.id };
         let (shape, lane) = (self.timeline.shapes.number(shape), self.timeline.lanes.number(lane));
         let stack = self.ids.get(work.stack.or(call.and_then(|call| call.stack)));
-        self.timeline.gpus[gpu].push(Op { start, end, called, shape, lane, stack });
+        let operator =
+            self.timeline.operators.add_work(call, &self.timeline.stacks, stack, end - start, traits);
+        self.timeline.gpus[gpu].push(Op { start, end, called, shape, lane, stack, operator });
     }
 
     /// Accounts for the work that a filter drops, and then finds the launches that have none.

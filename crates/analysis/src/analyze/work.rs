@@ -18,6 +18,8 @@ pub struct Op {
     pub shape: u32,
     pub lane: u32,
     pub stack: StackId,
+    /// The operator that launched it, among the timeline's.
+    pub operator: crate::operators::CallId,
 }
 
 impl Op {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use warplight_report::logs::WriterState;
 use warplight_report::present::RangeNow;
 
-use super::Process;
+use super::{Entered, Process};
 
 /// A range that is younger says where a rank happens to be, and not where it is stuck.
 const SETTLED_NS: i64 = 200_000_000;
@@ -82,6 +82,33 @@ pub fn odd_ones_out(processes: &[Process]) -> Verdict {
         }
     }
     Verdict { usual: compared.clone(), compared, odd: Vec::new() }
+}
+
+/// A collective that some members of its communicator have entered, and others have not.
+pub struct Awaited {
+    pub collective: Entered,
+    pub entered: Vec<usize>,
+    pub missing: Vec<usize>,
+}
+
+pub fn awaited_collectives(processes: &[Process]) -> Vec<Awaited> {
+    let mut members: BTreeMap<u64, Vec<(usize, Entered)>> = BTreeMap::new();
+    for (index, process) in processes.iter().enumerate() {
+        process
+            .collectives
+            .iter()
+            .for_each(|&it| members.entry(it.communicator).or_default().push((index, it)));
+    }
+    let awaited = |members: Vec<(usize, Entered)>| {
+        let collective = members.iter().map(|(_, it)| *it).max_by_key(|it| it.sequence)?;
+        let those = |has_entered: bool| {
+            let chosen = members.iter().filter(|(_, it)| (it.sequence == collective.sequence) == has_entered);
+            chosen.map(|(index, _)| *index).collect()
+        };
+        Some(Awaited { collective, entered: those(true), missing: those(false) })
+            .filter(|it| !it.missing.is_empty())
+    };
+    members.into_values().filter_map(awaited).collect()
 }
 
 /// Whether it is stuck in a range that the others only pass through.
@@ -170,6 +197,7 @@ mod tests {
             gpu_overdue_ns: None,
             uses_cuda: false,
             is_converted: false,
+            collectives: Vec::new(),
             present: Present {
                 threads: vec![ThreadNow {
                     id: 1,

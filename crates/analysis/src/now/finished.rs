@@ -36,6 +36,7 @@ pub fn ranks(reports: &[PathBuf], logged: &[Process]) -> Vec<Process> {
             gpu_overdue_ns: None,
             uses_cuda: converted.cuda.is_some(),
             is_converted: true,
+            collectives: Vec::new(),
             present: Present::default(),
         })
     };

@@ -8,6 +8,7 @@ use std::path::PathBuf;
 
 use warplight_core::{Identity, Liveness};
 use warplight_log::clock;
+pub use warplight_log::collectives::Entered;
 use warplight_log::format::Status;
 use warplight_report::Result;
 use warplight_report::logs::{self, JobLog, RawFiles, WriterState};
@@ -28,6 +29,8 @@ pub struct Process {
     /// Its log has been converted and removed, so `present` is empty.
     pub is_converted: bool,
     pub present: Present,
+    /// The one that it last entered on each communicator, the latest first.
+    pub collectives: Vec<Entered>,
 }
 
 impl Process {
@@ -52,6 +55,7 @@ impl Process {
                 .filter(|&lag| lag > OVERDUE_NS && !is_moving && state == WriterState::Running),
             uses_cuda: lag.is_some(),
             is_converted: false,
+            collectives: log.reader.collectives(),
             present,
         })
     }

@@ -100,10 +100,9 @@ fn table(headings: &str, unit: TimeUnit, stacks: &Stacks, by_stack: Tallies) -> 
     }
     let mut rows = Vec::from_iter(by_line);
     rows.sort_unstable_by(|(a, of_a), (b, of_b)| (Reverse(of_a), a).cmp(&(Reverse(of_b), b)));
-    let whole = rows.iter().map(|(_, (time, _))| time).sum::<i128>().max(1);
+    let whole = rows.iter().map(|(_, (time, _))| time).sum();
     Table::new(headings, unit.symbol(), rows, move |((state, file, line, function), (time, count))| {
-        let share = Cell::Decimal(100.0 * *time as f64 / whole as f64, 1);
-        let mut row = vec![share, unit.whole(*time), Cell::Integer((*count).into())];
+        let mut row = vec![Cell::share(*time, whole), unit.whole(*time), Cell::Integer((*count).into())];
         row.extend(state.as_deref().map(Cell::text));
         row.extend([Cell::text(file), line.map_or(Cell::Empty, Cell::Id), Cell::text(function)]);
         row

@@ -1,7 +1,9 @@
 //! The catalogue of summaries. Scripts cut their columns by position, so names and order are fixed.
 
 mod cluster;
+pub mod collectives;
 pub mod lines;
+pub mod operators;
 mod projected;
 mod sums;
 mod traces;
@@ -38,6 +40,11 @@ catalogue! {
     "nvtx_gpu_proj_sum", "NVTX ranges, by the GPU work that they launched", false => projected::table;
     "gpu_line_sum", "Your lines, by the GPU work that they launched", false => lines::gpu;
     "cpu_line_sum", "Your lines, by what their threads did", false => lines::cpu;
+    "op_sum", "Operators, by the GPU work that they launched themselves", false => |reports, unit| operators::operators(reports, unit, false);
+    "op_sum:shapes", "Operators, by their inputs' shapes", false => |reports, unit| operators::operators(reports, unit, true);
+    "module_sum", "PyTorch's modules, by the GPU work that they launched", false => operators::modules;
+    "kernel_kind_sum", "Kernels, by kind", false => operators::kernel_kinds;
+    "collective_sum", "Collectives, by operation, group and size", false => collectives::table;
     "cuda_gpu_trace", "All GPU work, in order", false => traces::gpu;
     "cuda_api_trace", "All CUDA API calls, in order", false => traces::calls;
 }

@@ -81,8 +81,14 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         FormatName::Csv => (Format::Csv, "csv"),
         FormatName::Json => (Format::Json, "json"),
     };
+    let build = || -> Result<_> {
+        let all = tables(&summaries, &reports, unit)?;
+        let notes: std::collections::BTreeSet<&String> = all.iter().flat_map(|table| &table.notes).collect();
+        notes.into_iter().filter(|_| !args.quiet).for_each(|note| console::say(format_args!("note: {note}")));
+        Ok(all)
+    };
     let Some(base) = args.output.as_deref().filter(|base| *base != Path::new("-")) else {
-        return print(&tables(&summaries, &reports, unit)?, format).map(|()| ExitCode::SUCCESS);
+        return print(&build()?, format).map(|()| ExitCode::SUCCESS);
     };
     let base = if base == Path::new(".") { reports[0].stem() } else { base.to_owned() };
     let path = |summary: &&Summary| {
@@ -94,7 +100,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let replace = if args.force_overwrite { Replace::Any } else { Replace::None { advice } };
     let files = summaries.iter().map(|summary| OutputFile::check(&path(summary), replace));
     let files = files.collect::<Result<Vec<_>>>()?;
-    for (table, file) in tables(&summaries, &reports, unit)?.into_iter().zip(files) {
+    for (table, file) in build()?.into_iter().zip(files) {
         file.write(|out| write_tables(&[table], format, out))?;
         if !args.quiet {
             console::notice(format_args!("wrote {}", file.shown.display()));

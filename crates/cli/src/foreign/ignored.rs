@@ -41,7 +41,6 @@ const TIMELINE_FLAGS: &[Flag] = &[
     ("nic-metrics", None, OFF, NO_METRICS),
     ("osrt-threshold", None, &[], "system calls are not recorded"),
     ("mpi-impl", None, &[], "MPI calls are not recorded"),
-    ("pytorch", None, OFF, "wrap the code in torch.autograd.profiler.emit_nvtx() to get operator ranges"),
     ("nvtx-domain-include", None, &[], ALL_DOMAINS),
     ("nvtx-domain-exclude", None, &[], ALL_DOMAINS),
 ];
@@ -53,6 +52,7 @@ const LAUNCH_FLAGS: &[Flag] = &[
     ("python-sampling", None, &[], FOR_LAUNCH),
     ("python-sampling-frequency", None, &[], FOR_LAUNCH),
     ("cudabacktrace", None, &[], FOR_LAUNCH),
+    ("pytorch", None, OFF, FOR_LAUNCH),
     ("python-backtrace", None, &[], FOR_LAUNCH),
 ];
 

@@ -23,7 +23,7 @@ use self::column::Value;
 pub use self::column::{Cells, Column, Storage};
 pub use self::declare::{GpuWork, Operation, Row, Shape, Stream, Table, Track};
 use self::labels::{Api, Direction, FrameKind, Launch, Memory, Style, ThreadState};
-pub use self::select::{ColumnSet, Rows, Select};
+pub use self::select::{ColumnSet, Rows, Select, whole_rows};
 
 /// A kernel may overlap the next on its stream, but not by more than this.
 pub const MAX_STREAM_OVERLAP_NS: i64 = 1_000_000;
@@ -142,6 +142,8 @@ declare::tables! { $
         unfinished: bool,
         /// It crossed a capture window's edge, and this is the part inside
         cut: bool,
+        /// An imported operator's arguments, as JSON: each one's dimensions, its type, and its value if it is no tensor
+        input_shapes: Text, input_types: Text, input_values: Text,
     }
     /// NVTX marks.
     10 => Mark in marks: Instant as "mark" on "Marks" {
@@ -225,5 +227,22 @@ declare::tables! { $
         throttled_ns: i64,
         /// The quota
         quota_cores: f64,
+    }
+
+    /// What is known of collectives, with names such as `AllReduce`. A row with a `thread` is one of NCCL's calls, and
+    /// holds the launch of its kernel. Any other has the times and the `correlation` of the kernel itself.
+    16 => Collective in collectives: Measurement as "collective" on "Collectives" {
+        /// One of the two is set
+        thread: Option<u32>, correlation: Option<u32>,
+        /// NCCL's or PyTorch's own name for it. The calls of a group are one row, of `ncclGroupEnd`.
+        function: Text,
+        /// The communicator's id or the process group's name, its size, and the collective's number in it
+        group_name: Text, ranks: Option<u32>, sequence: Option<u64>,
+        /// The size as NCCL gives it, and those of this rank's two buffers
+        message_bytes: Option<i64>, input_bytes: Option<i64>, output_bytes: Option<i64>,
+        /// Such as `BFloat16` and `sum`
+        data_type: Text, reduction: Text,
+        /// The root, or the other side of a send
+        peer: Option<u32>,
     }
 }

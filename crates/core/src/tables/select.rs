@@ -79,6 +79,11 @@ impl<R: Row, T, F: Fn(&R) -> T> Select<R, F> {
     }
 }
 
+/// All the columns of a table.
+pub fn whole_rows<R: Row>() -> Select<R, impl Fn(&R) -> R> {
+    Select::new(ColumnSet::ALL, |row: &R| *row)
+}
+
 impl Operation {
     pub fn columns<R: GpuWork>() -> Select<R, impl Fn(&R) -> Self> {
         let columns =

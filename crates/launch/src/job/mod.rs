@@ -169,7 +169,16 @@ impl Prepared {
                     environment.config.windows = Some(windows);
                 }
                 let container = Container::prepare(&command, environment, &output.own, &mut run, staging);
-                let variables = environment.variables();
+                let mut variables = environment.variables();
+                if let Some((ranges, library)) = plan.operator_ranges.zip(environment.nvtx_hook.as_ref()) {
+                    if container.is_some() {
+                        log::info!(
+                            "ignoring --pytorch: it would replace the image's PYTHONPATH, so run warplight inside the container"
+                        );
+                    } else {
+                        ranges.add_to(&mut variables, library);
+                    }
+                }
                 (Some(recording), variables, container)
             }
             // With no means to record, the program still runs: that is what its user needs most.

@@ -104,6 +104,11 @@ impl LogReader {
         self.header[status.word()]
     }
 
+    /// The collective that was last entered on each communicator, the latest first.
+    pub fn collectives(&self) -> Vec<crate::collectives::Entered> {
+        crate::collectives::entered(&self.header[Status::COLLECTIVES])
+    }
+
     /// The first damage that indexing and reading have met so far.
     pub fn damage(&self) -> Option<Damage> {
         self.damage

@@ -168,6 +168,21 @@ impl Log {
         self.status(status).fetch_add(count, Relaxed);
     }
 
+    /// Gives the collective's number on its communicator, unless there are too many of those.
+    #[inline]
+    pub fn enter_collective(&self, communicator: u64, kind: u8, message_bytes: u64) -> Option<u64> {
+        crate::collectives::enter(
+            &self.header.words()[Status::COLLECTIVES],
+            communicator,
+            kind,
+            message_bytes,
+        )
+    }
+
+    pub fn join_communicator(&self, communicator: u64) {
+        crate::collectives::entry(&self.header.words()[Status::COLLECTIVES], communicator);
+    }
+
     fn status(&self, status: Status) -> &AtomicU64 {
         &self.header.words()[status.word()]
     }

@@ -37,6 +37,9 @@ impl Display for Console<'_> {
         if let Some(cpu) = &analysis.cpu {
             cpu_breakdown(cpu, out)?;
         }
+        if let Some(gpu) = analysis.busiest_gpu() {
+            self.worth(gpu, out)?;
+        }
         if analysis.is_judged() {
             self.findings(out)?;
         }
@@ -99,6 +102,22 @@ impl Console<'_> {
         row(1, all, &|gpu| gpu.over(scope).parts.total())
     }
 
+    fn worth(&self, gpu: &Gpu, out: &mut Formatter<'_>) -> fmt::Result {
+        let grid = breakdown_grid(1);
+        writeln!(out, "\n{}", grid.line(&["What the kernels did", &gpu.label]))?;
+        for &(kind, time) in &gpu.worth.by_kind {
+            writeln!(
+                out,
+                "{}",
+                grid.line(&[
+                    format!("  {}", kind.name()),
+                    time_and_share(time, time / gpu.worth.kernel_ns())
+                ])
+            )?;
+        }
+        self.paragraph(out, "", &gpu.worth.in_words(gpu.steady.recorded() as f64))
+    }
+
     fn findings(&self, out: &mut Formatter<'_>) -> fmt::Result {
         let analysis = self.analysis;
         writeln!(out)?;
@@ -124,10 +143,15 @@ impl Console<'_> {
     }
 
     fn rooflines(&self, out: &mut Formatter<'_>) -> fmt::Result {
-        for roofline in &self.analysis.rooflines {
-            writeln!(out, "\nRoofline of {}", shortened(&roofline.device, 60))?;
+        for roofline in self.analysis.all_rooflines() {
+            let (basis, subject) = if roofline.is_from_shapes {
+                (", from shapes and not from counters", "Operator")
+            } else {
+                ("", "Kernel")
+            };
+            writeln!(out, "\nRoofline of {}{basis}", shortened(&roofline.device, 60))?;
             let grid = Grid::new(2, [(Right, 9), (Right, 9), (Right, 7), (Left, 10), (Left, 0)]);
-            writeln!(out, "{}", grid.line(&["Time", "FLOP/byte", "Of roof", "Roof", "Kernel"]))?;
+            writeln!(out, "{}", grid.line(&["Time", "FLOP/byte", "Of roof", "Roof", subject]))?;
             for point in roofline.points.iter().take(POINTS) {
                 let bound = if roofline.is_memory_bound(point) { "memory" } else { "arithmetic" };
                 let (time, reached) =

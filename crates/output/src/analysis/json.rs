@@ -6,6 +6,8 @@ use warplight_analysis::analyze::model::{
 };
 use warplight_analysis::analyze::roofline::{Point, Roofline};
 
+use warplight_analysis::analyze::worth::Worth;
+
 use crate::json::{Object, pretty};
 
 pub fn json(analysis: &Analysis) -> String {
@@ -67,7 +69,37 @@ struct GpuJson<'a> {
     times: BreakdownJson,
     cpu_idle_by_range: Vec<IdleInRange<'a>>,
     communication_overlap_percent: Option<f64>,
+    work: WorkJson<'a>,
     steps: Option<StepsJson<'a>>,
+}
+
+#[derive(Serialize)]
+struct WorkJson<'a> {
+    kernel_ns_by_kind: Object<&'static str, i64>,
+    flop_per_second: Option<f64>,
+    peak_flop_per_second: Option<f64>,
+    percent_of_peak: Option<f64>,
+    covered_percent: f64,
+    roofline_from_shapes: Vec<PointJson<'a>>,
+}
+
+impl<'a> WorkJson<'a> {
+    fn new(worth: &'a Worth) -> Self {
+        let points =
+            |roofline: &'a Roofline| roofline.points.iter().map(move |point| PointJson::new(roofline, point));
+        Self {
+            kernel_ns_by_kind: worth
+                .by_kind
+                .iter()
+                .map(|(kind, time)| (kind.name(), time.round() as i64))
+                .collect(),
+            flop_per_second: worth.flops_per_second(),
+            peak_flop_per_second: worth.main_peak.map(|(_, peak)| peak),
+            percent_of_peak: worth.share_of_peak().map(|share| 100.0 * share),
+            covered_percent: 100.0 * worth.covered_share(),
+            roofline_from_shapes: worth.roofline.iter().flat_map(points).collect(),
+        }
+    }
 }
 
 #[derive(Serialize)]
@@ -108,6 +140,7 @@ impl<'a> GpuJson<'a> {
             times: BreakdownJson::new(&gpu.whole),
             cpu_idle_by_range: by_range.collect(),
             communication_overlap_percent: gpu.whole.overlap_percent(),
+            work: WorkJson::new(&gpu.worth),
             steps: gpu.steps.as_ref().map(|steps| StepsJson::new(steps, Some(steady))),
         }
     }

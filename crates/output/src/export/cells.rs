@@ -12,6 +12,8 @@ pub enum Value<'a> {
     Float(f64),
     Text(&'a str),
     Dimensions([u32; 3]),
+    /// A list that a trace has written as JSON, and may have written badly.
+    Json(&'a str),
 }
 
 /// A name, and its value unless that is null.

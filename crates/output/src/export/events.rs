@@ -4,6 +4,7 @@
 use std::cmp::Reverse;
 use std::ops;
 
+use foldhash::HashMap;
 use warplight_analysis::captured;
 use warplight_analysis::projection::{Call, Launches, project};
 use warplight_core::tables::labels::{Api, Direction, Launch, Memory, Style};
@@ -11,7 +12,9 @@ use warplight_core::tables::{
     Allocation, ApiCall, GpuWork, Graph, Kernel, Mark, Memcpy, Memset, Range, Row, Shape, Stream,
     Synchronization, Text, Texts, Track,
 };
+use warplight_core::tensors::element_bytes;
 use warplight_core::{for_each_table, names};
+use warplight_report::collectives::{CollectiveKernel, Details};
 use warplight_report::sorter::{Key, Merge, Sorted};
 use warplight_report::stacks::{StackId, StackIds, Stacks};
 
@@ -128,6 +131,10 @@ fn text(texts: &Texts, text: Text) -> Option<Value<'_>> {
     Some(&texts[text]).filter(|text| !text.is_empty()).map(Value::Text)
 }
 
+fn json(texts: &Texts, text: Text) -> Option<Value<'_>> {
+    Some(&texts[text]).filter(|text| !text.is_empty()).map(Value::Json)
+}
+
 fn unless_zero(number: u32) -> Option<Value<'static>> {
     if number == 0 { None } else { int(number) }
 }
@@ -223,6 +230,9 @@ impl<'a, V: FnMut(&Event<'_>) -> Result<()>> Walk<'a, V> {
                 ("end thread", row.end_thread.and_then(int)),
                 ("unfinished", flag(row.unfinished)),
                 ("cut", flag(row.cut)),
+                ("Input Dims", json(texts, row.input_shapes)),
+                ("Input type", json(texts, row.input_types)),
+                ("Concrete Inputs", json(texts, row.input_values)),
             ];
             let place = if nests { Place::Thread(row.thread) } else { Place::Spans(row.thread) };
             let arguments = [annotations!(row, texts), &own[..]];
@@ -347,7 +357,14 @@ impl<'a, V: FnMut(&Event<'_>) -> Result<()>> Walk<'a, V> {
                 })
             };
         }
-        work!(Kernel, |row, texts| Kind::Kernel, kernel_arguments(row, texts))?;
+        let collectives = self.source.report.collective_kernels(self.source.process)?;
+        let by_launch = |it: &'_ CollectiveKernel| (it.correlation, it.start_ns);
+        let collectives: HashMap<_, _> = collectives.iter().map(|it| (by_launch(it), &it.details)).collect();
+        work!(
+            Kernel,
+            |row, texts| Kind::Kernel,
+            kernel_arguments(row, texts, collectives.get(&(row.correlation, row.start_ns)).copied())
+        )?;
         work!(
             Memcpy,
             |row, texts| Kind::Memcpy(row.direction, row.source_kind, row.destination_kind),
@@ -430,7 +447,18 @@ impl<'a, V: FnMut(&Event<'_>) -> Result<()>> Walk<'a, V> {
     }
 }
 
-fn kernel_arguments<'a>(row: &Kernel, texts: &'a Texts) -> [Argument<'a>; 10] {
+fn kernel_arguments<'a>(
+    row: &Kernel,
+    texts: &'a Texts,
+    collective: Option<&'a Details>,
+) -> [Argument<'a>; 17] {
+    let collective = collective.filter(|it| !it.function.is_empty());
+    let width = collective.and_then(|it| element_bytes(&it.data_type));
+    let elements = |which: usize| int(collective?.buffers[which]? / i64::from(width.unwrap_or(1)));
+    // A group's function does not say what it did.
+    let name = |it: &'a Details| {
+        if it.function.starts_with("nccl") { it.kind.unwrap_or_default().name() } else { &it.function }
+    };
     let cluster = [row.cluster_x, row.cluster_y, row.cluster_z];
     let is_mangled = texts[row.mangled_name] != texts[row.name];
     [
@@ -444,6 +472,13 @@ fn kernel_arguments<'a>(row: &Kernel, texts: &'a Texts) -> [Argument<'a>; 10] {
         ("launch type", (row.launch_type != Launch::Regular).then(|| Value::Text(row.launch_type.label()))),
         ("graph node id", row.graph_node.map(Value::Uint)),
         ("mangled name", if is_mangled { text(texts, row.mangled_name) } else { None }),
+        ("Collective name", collective.map(name).map(Value::Text)),
+        ("In msg nelems", elements(0)),
+        ("Out msg nelems", elements(1)),
+        ("dtype", collective.map(|it| Value::Text(if width.is_some() { &it.data_type } else { "Byte" }))),
+        ("Group size", collective.and_then(|it| int(it.ranks?))),
+        ("Process Group Name", collective.filter(|it| !it.group.is_empty()).map(|it| Value::Text(&it.group))),
+        ("Seq", collective.and_then(|it| it.sequence).map(Value::Uint)),
     ]
 }
 

@@ -108,7 +108,10 @@ impl Writer<'_, '_> {
                 Value::Int(number) => serde_json::to_writer(&mut *self.out, &number),
                 Value::Uint(number) => serde_json::to_writer(&mut *self.out, &number),
                 Value::Float(number) => serde_json::to_writer(&mut *self.out, &number),
-                Value::Text(text) => serde_json::to_writer(&mut *self.out, text),
+                Value::Json(text) if serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok() => {
+                    Ok(self.out.write_all(text.as_bytes())?)
+                }
+                Value::Text(text) | Value::Json(text) => serde_json::to_writer(&mut *self.out, text),
                 Value::Dimensions(sizes) => serde_json::to_writer(&mut *self.out, &sizes),
             }?;
         }

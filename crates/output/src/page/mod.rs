@@ -70,7 +70,8 @@ pub fn html(analysis: &Analysis, title: &str) -> String {
     }
     sections.extend(analysis.cpu.as_ref().map(breakdown::of_cpu));
     sections.extend(steps::section(&drawn));
-    sections.extend(analysis.rooflines.iter().take(MAX_ROOFLINES).map(roofline::section));
+    sections.extend(tables::kinds(analysis));
+    sections.extend(analysis.all_rooflines().take(MAX_ROOFLINES).map(roofline::section));
     sections.extend(tables::kernels(analysis));
     sections.extend(tables::ranges(analysis));
 

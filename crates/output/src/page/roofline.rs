@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use askama::Template;
 use warplight_analysis::analyze::roofline::{Point, Roofline};
-use warplight_core::text::{bytes, duration, scaled, shortened};
+use warplight_core::text::{bytes, duration, flop_rate, shortened};
 
 use super::Section;
 use super::tables::{Cell, Row, Table};
@@ -23,6 +23,7 @@ const BOTTOM: f64 = 372.0;
 #[derive(Template)]
 #[template(path = "roofline.html")]
 struct Chart {
+    is_from_shapes: bool,
     device: String,
     bandwidth: String,
     /// The grid's lines, each with its place and its label.
@@ -76,11 +77,6 @@ impl Axis {
     }
 }
 
-fn rate(operations_per_second: f64) -> String {
-    let units = [(1e15, "PFLOP/s"), (1e12, "TFLOP/s"), (1e9, "GFLOP/s"), (1e6, "MFLOP/s")];
-    scaled(operations_per_second, &units).unwrap_or_else(|| format!("{operations_per_second:.0} FLOP/s"))
-}
-
 pub fn section(roofline: &Roofline) -> Section {
     let points = &roofline.points[..roofline.points.len().min(MAX_POINTS)];
     let bandwidth = roofline.bytes_per_second;
@@ -93,7 +89,7 @@ pub fn section(roofline: &Roofline) -> Section {
 
     let roofs = peaks.iter().take(MAX_ROOFS).map(|(kind, &peak)| Roof {
         kind: label(kind),
-        peak: rate(peak),
+        peak: flop_rate(peak),
         ridge: x.place(peak / bandwidth),
         level: y.place(peak),
     });
@@ -105,8 +101,9 @@ pub fn section(roofline: &Roofline) -> Section {
         time: duration(point.time_ns),
         number: (place < NUMBERED).then_some(place + 1),
     });
-    let round_rate = |tick| rate(tick).replace(".00 ", " ").replace(".0 ", " ");
+    let round_rate = |tick| flop_rate(tick).replace(".00 ", " ").replace(".0 ", " ");
     Section::of(Chart {
+        is_from_shapes: roofline.is_from_shapes,
         device: label(&roofline.device),
         bandwidth: bytes(bandwidth),
         columns: x.ticks().map(|tick| (x.place(tick), tick)).collect(),
@@ -126,14 +123,18 @@ fn table(roofline: &Roofline, points: &[Point]) -> Table {
             Cell::time(point.time_ns),
             Cell::count(point.launches),
             Cell::new(point.intensity(), format!("{:.2}", point.intensity())),
-            Cell::new(point.rate(), rate(point.rate())),
+            Cell::new(point.rate(), flop_rate(point.rate())),
             Cell::new(is_memory_bound.into(), roof),
             Cell::share(roofline.percent_of_roof(point) / 100.0),
         ];
         Row::new(&format!("{number}. {}", shortened(&point.kernel, NAME_WIDTH)), cells)
     });
     Table {
-        headings: &["Kernel", "Time", "Launches", "FLOP/byte", "Rate", "Roof", "Reached"],
+        headings: if roofline.is_from_shapes {
+            &["Operator", "Time", "Calls", "FLOP/byte", "Rate", "Roof", "Reached"]
+        } else {
+            &["Kernel", "Time", "Launches", "FLOP/byte", "Rate", "Roof", "Reached"]
+        },
         rows: rows.collect(),
     }
 }

@@ -3,6 +3,7 @@
 use askama::Template;
 use warplight_analysis::analyze::model::Analysis;
 use warplight_analysis::analyze::shortened_kernel;
+use warplight_core::kernel_classes::KernelKind;
 use warplight_core::text::{duration, percent, with_commas};
 
 use super::Section;
@@ -18,7 +19,7 @@ const WHOLE_NAME: usize = 300;
 struct TableSection {
     id: &'static str,
     title: &'static str,
-    hint: &'static str,
+    hint: String,
     table: Table,
     /// How many rows there are, if the table does not have them all.
     cut_from: Option<String>,
@@ -94,7 +95,34 @@ pub fn kernels(analysis: &Analysis) -> Option<Section> {
     });
     let table =
         Table { headings: &["Name", "Share", "Total", "Count", "Mean", "Longest"], rows: rows.collect() };
-    Some(Section::of(TableSection { id: "kernels", title, hint, table, cut_from: cut_from(kernels.len()) }))
+    Some(Section::of(TableSection {
+        id: "kernels",
+        title,
+        hint: hint.into(),
+        table,
+        cut_from: cut_from(kernels.len()),
+    }))
+}
+
+pub fn kinds(analysis: &Analysis) -> Option<Section> {
+    let gpu = analysis.busiest_gpu()?;
+    let row = |&(kind, time): &(KernelKind, f64)| {
+        Row::new(kind.name(), vec![Cell::share(time / gpu.worth.kernel_ns()), Cell::time(time)])
+    };
+    Some(Section::of(TableSection {
+        id: "kinds",
+        title: "What the kernels did",
+        hint: format!(
+            "On {}, in the steady state. {}",
+            gpu.label,
+            gpu.worth.in_words(gpu.steady.recorded() as f64)
+        ),
+        table: Table {
+            headings: &["Kind", "Share", "Total"],
+            rows: gpu.worth.by_kind.iter().map(row).collect(),
+        },
+        cut_from: None,
+    }))
 }
 
 pub fn ranges(analysis: &Analysis) -> Option<Section> {
@@ -116,7 +144,7 @@ pub fn ranges(analysis: &Analysis) -> Option<Section> {
     Some(Section::of(TableSection {
         id: "ranges",
         title: "Ranges",
-        hint: "Times include nested ranges. The last column does not: it is idle time while this was the innermost phase.",
+        hint: "Times include nested ranges. The last column does not: it is idle time while this was the innermost phase.".into(),
         table: Table { headings, rows: rows.collect() },
         cut_from: cut_from(analysis.ranges.len()),
     }))

@@ -63,6 +63,9 @@ fn copy_c_string(slot: Slot<'_>, name: *const c_char) -> bool {
 
 #[inline(always)]
 fn try_push_extended(domain: Domain, event: Extended) -> Option<c_int> {
+    if super::nccl::is_nccl(domain.id()) {
+        return None;
+    }
     let (name, attributes) = event.plain()?;
     try_with_thread(|thread| {
         thread.try_push(domain.id(), attributes, |slot| match name {

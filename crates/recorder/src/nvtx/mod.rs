@@ -7,6 +7,7 @@ mod calls;
 mod events;
 mod fast_path;
 mod local;
+mod nccl;
 mod payload;
 mod registry;
 mod scope;

@@ -1,16 +1,18 @@
 //! NVTX's payload extension, through which NCCL and others describe a range by a struct.
 //!
-//! A schema says where the struct keeps the event's name, category and colour. Its other fields
-//! are not recorded. Only fixed layouts are read; any other event is named after its schema.
+//! A schema says where the struct keeps the event's name, category and colour. Of its other fields only
+//! [NCCL's](super::nccl) are recorded. Only fixed layouts are read; any other event is named after its schema.
 #![allow(unsafe_code)]
 
 use std::borrow::Cow;
 use std::ffi::c_int;
 
+use warplight_log::format::Status;
 use warplight_log::records::HAS_COLOR;
 
 use super::calls::{self, Describes, Domain, Narrow, Wide};
 use super::local::with_thread;
+use super::nccl::{self, Field, Fields};
 use super::thread::Thread;
 use super::{Event, Shared, registry};
 use crate::list::List;
@@ -83,6 +85,8 @@ struct Schema {
     name: Vec<u8>,
     /// The entries that describe the event, with their true offsets.
     entries: Vec<Entry>,
+    /// In NCCL's domain, each known field with its offset.
+    nccl_fields: Vec<(Field, usize)>,
 }
 
 impl Entry {
@@ -134,7 +138,8 @@ impl SchemaAttributes {
         self.field_mask & field != 0
     }
 
-    fn event_entries(&self) -> Vec<Entry> {
+    /// With their true offsets.
+    fn placed_entries(&self) -> Vec<Entry> {
         let listed = self.has(HAS_ENTRIES) && !self.entries.is_null();
         let count =
             if self.has(HAS_ENTRY_COUNT) && self.entry_count != 0 { self.entry_count } else { usize::MAX };
@@ -150,9 +155,31 @@ impl SchemaAttributes {
             cursor = offset.zip(layout).and_then(|(offset, (size, _))| offset.checked_add(size));
             Some(Entry { offset: offset?, ..entry })
         });
-        placed
-            .filter(|entry| entry.flags & ROLE == MESSAGE || [CATEGORY, COLOR].contains(&entry.kind))
-            .collect()
+        placed.collect()
+    }
+}
+
+impl Schema {
+    /// A payload that is too short for its schema is counted, and gives `None`.
+    #[inline]
+    fn nccl_values(&self, data: &Data, thread: &Thread) -> Option<Fields> {
+        let mut fields = Fields::default();
+        for &(field, offset) in &self.nccl_fields {
+            if offset.checked_add(field.bytes()).is_none_or(|end| end > data.size) {
+                thread.recorder.log.add(Status::BadPayloads, 1);
+                return None;
+            }
+            // SAFETY: the field lies within the size that the program gave for its struct.
+            fields.0[field as usize] = Some(unsafe {
+                let start = data.bytes.add(offset);
+                if field.bytes() == 8 {
+                    start.cast::<u64>().read_unaligned()
+                } else {
+                    start.cast::<u32>().read_unaligned().into()
+                }
+            });
+        }
+        Some(fields)
     }
 }
 
@@ -176,6 +203,9 @@ impl Payloads {
             };
             if name.is_empty() {
                 name = Cow::from(&schema.name);
+            }
+            if !schema.nccl_fields.is_empty() {
+                thread.nccl.fields = schema.nccl_values(data, thread);
             }
             for entry in &schema.entries {
                 let fits = |(size, _): &(usize, usize)| {
@@ -227,7 +257,13 @@ pub extern "C" fn register_schema(domain: Domain, attributes: Option<&SchemaAttr
             FIRST_DYNAMIC_ID + SCHEMAS.len() as u64
         };
         let name = if given.has(HAS_NAME) { given.name.bytes().to_vec() } else { Vec::new() };
-        SCHEMAS.push(Schema { domain: domain.id(), id, name, entries: given.event_entries() }).id
+        let mut entries = given.placed_entries();
+        let field =
+            |entry: &Entry| Some((Field::named(Narrow(entry.names[0] as *const _).bytes())?, entry.offset));
+        let nccl_fields =
+            if nccl::is_nccl(domain.id()) { entries.iter().filter_map(field).collect() } else { Vec::new() };
+        entries.retain(|entry| entry.flags & ROLE == MESSAGE || [CATEGORY, COLOR].contains(&entry.kind));
+        SCHEMAS.push(Schema { domain: domain.id(), id, name, entries, nccl_fields }).id
     })
 }
 
@@ -237,6 +273,20 @@ pub extern "C" fn mark(domain: Domain, data: *const Data, count: usize) {
 
 pub extern "C" fn push(domain: Domain, data: *const Data, count: usize) -> c_int {
     calls::push_in(domain, Payloads(data, count))
+}
+
+/// NCCL says which communicator it has made only when the call ends.
+pub extern "C" fn pop(domain: Domain, data: *const Data, count: usize) -> c_int {
+    if nccl::is_nccl(domain.id()) {
+        with_thread((), |thread| {
+            let fields =
+                Payloads(data, count).describe(thread, domain.id(), |thread, _| thread.nccl.fields.take());
+            if let Some(fields) = fields {
+                fields.log_communicator(thread.recorder);
+            }
+        });
+    }
+    calls::pop_in(domain)
 }
 
 pub extern "C" fn start(domain: Domain, data: *const Data, count: usize) -> u64 {

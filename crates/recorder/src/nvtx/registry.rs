@@ -32,6 +32,9 @@ pub fn create_domain(recorder: &Recorder, name: &[u8]) -> u32 {
         return 0;
     }
     DOMAINS.push((id, name.to_vec()));
+    if name == warplight_core::collectives::NCCL_DOMAIN.as_bytes() {
+        super::nccl::DOMAIN.store(id, Relaxed);
+    }
     recorder.fact(id, &DomainName {}, name);
     id
 }

@@ -71,9 +71,9 @@ const MODULES: [(u32, &[(usize, Function)]); 4] = [
     ),
 ];
 
-/// A pop or an end also carries payloads. C lets the function that it reaches ignore them.
+/// An end also carries payloads. C lets the function that it reaches ignore them.
 const PAYLOAD_SLOTS: &[(usize, Function)] = slots! {
-    0 => payload::register_schema, 2 => payload::mark, 3 => payload::push, 4 => calls::pop_in,
+    0 => payload::register_schema, 2 => payload::mark, 3 => payload::push, 4 => payload::pop,
     5 => payload::start, 6 => calls::end_in, 7 => payload::is_enabled,
 };
 

@@ -9,6 +9,7 @@
 mod fast;
 mod stack;
 
+use warplight_core::collectives::Call;
 use warplight_core::config::Trigger;
 use warplight_log::clock::Ticker;
 use warplight_log::format::Status;
@@ -19,7 +20,7 @@ use warplight_log::{WindowState, clock};
 use self::stack::{Stack, Stacks};
 use super::events::{EventWriter, Position};
 use super::slots::Numbered;
-use super::{Event, PushedRange, registry, strings};
+use super::{Event, PushedRange, nccl, registry, strings};
 use crate::launch_scope;
 use crate::recorder::Recorder;
 
@@ -59,6 +60,7 @@ pub struct Thread {
     last_before_loss: Option<u64>,
     string_uses: u32,
     text: [u64; NAME_WORDS],
+    pub nccl: nccl::Calls,
 }
 
 /// The calls.
@@ -89,6 +91,7 @@ impl Thread {
             last_before_loss: None,
             string_uses: 0,
             text: [0; _],
+            nccl: nccl::Calls::default(),
         }
     }
 
@@ -125,6 +128,21 @@ impl Thread {
     #[inline(always)]
     pub fn push(&mut self, domain: u32, event: Event<'_>) -> i32 {
         let holds = self.has_trigger && self.opens_window(domain, event.name);
+        if nccl::is_nccl(domain) {
+            return self.push_of_nccl(domain, event, holds);
+        }
+        self.push_as_it_is(domain, event, holds)
+    }
+
+    #[inline(never)]
+    fn push_of_nccl(&mut self, domain: u32, event: Event<'_>, holds: bool) -> i32 {
+        let mut room: nccl::Room = [0; _];
+        let event = self.nccl.with_call(self.recorder, event, &mut room);
+        self.push_as_it_is(domain, event, holds)
+    }
+
+    #[inline(always)]
+    fn push_as_it_is(&mut self, domain: u32, event: Event<'_>, holds: bool) -> i32 {
         let stack = self.stack(domain);
         let depth = stack.depth;
         let level = stack.level(depth);
@@ -286,7 +304,7 @@ impl Thread {
                 if let Some(ring) = &recorder.ring {
                     ring.check_slow_rules(
                         || super::registry::domain_name(place.domain()),
-                        name,
+                        if nccl::is_nccl(place.domain()) { Call::split(name).0 } else { name },
                         ticks.saturating_sub(range.began),
                     );
                 } else if !had_room {

@@ -4,15 +4,16 @@
 //! the two ends of the same collective estimates the offset. No rank can leave before every rank has
 //! entered, so the estimate is wrong by no more than the collective lasted.
 //!
-//! Nothing in a kernel's record says which collective it is. They are paired by their order among the
-//! kernels of one name, and a pairing counts only if its gaps are as steady as two clocks would be.
+//! Where their communicator and their number in it are known, they are paired by those. Otherwise they are paired by
+//! their order among the kernels of one name. A pairing counts only if its gaps are as steady as two clocks would be.
 
 use std::collections::BTreeMap;
 
 use warplight_core::kernel_classes::ends_on_all_ranks_together;
 use warplight_core::select;
-use warplight_core::tables::Kernel;
+use warplight_core::tables::{Collective, Kernel};
 
+use crate::collectives::CollectiveKernel;
 use crate::{Process, Report};
 
 const MIN_PAIRS: usize = 3;
@@ -42,6 +43,8 @@ pub struct Collectives {
     series: Vec<(String, Vec<Span>)>,
     /// The recording began with the process, so each series starts at the job's first collective.
     whole: bool,
+    /// By communicator and number.
+    numbered: BTreeMap<(String, u64), Span>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -86,11 +89,26 @@ impl Collectives {
         series.truncate(MAX_SERIES);
         series.iter_mut().for_each(|(_, spans)| spans.sort_unstable());
         let whole = process.windows.is_none() && process.imported_from.is_none();
-        (scanned.is_ok() && !series.is_empty()).then_some(Self { series, whole })
+        let numbered = numbered(report, process);
+        (scanned.is_ok() && (!series.is_empty() || numbered.len() >= MIN_PAIRS)).then_some(Self {
+            series,
+            whole,
+            numbered,
+        })
     }
 
     /// The steadiest fit of any two series of the same name.
     pub fn fit_to(&self, reference: &Self) -> Option<Fit> {
+        let mut pairs: Vec<(Span, Span)> = self
+            .numbered
+            .iter()
+            .filter_map(|(key, ours)| Some((*ours, *reference.numbered.get(key)?)))
+            .collect();
+        pairs.sort_unstable();
+        let (ours, theirs): (Vec<Span>, Vec<Span>) = pairs.into_iter().unzip();
+        if let Some(fit) = Pairing::at(&theirs, &ours, 0).and_then(|pairing| pairing.fit()) {
+            return Some(fit);
+        }
         let alike = self.series.iter().flat_map(|(name, ours)| {
             reference
                 .series
@@ -104,6 +122,24 @@ impl Collectives {
         });
         fits.min_by_key(|(wobble, _)| *wobble).map(|(_, fit)| fit)
     }
+}
+
+fn numbered(report: &Report, process: &Process) -> BTreeMap<(String, u64), Span> {
+    if process.stored::<Collective>().rows == 0 {
+        return BTreeMap::new();
+    }
+    let kernels = report.collective_kernels(process).unwrap_or_default();
+    let entry = |kernel: &CollectiveKernel| {
+        let (details, length) = (&kernel.details, kernel.duration_ns);
+        let is_sound = [kernel.start_ns, length].iter().all(|time| (0..MAX_TIME).contains(time));
+        // Each launch of a graph has the numbers of its capture.
+        let sequence = details.sequence.filter(|_| is_sound && !kernel.is_in_graph)?;
+        details
+            .kind?
+            .ends_together()
+            .then(|| ((details.group.to_string(), sequence), Span { end: kernel.start_ns + length, length }))
+    };
+    kernels.iter().filter_map(entry).take(MAX_COLLECTIVES).collect()
 }
 
 /// Two series of the same length, taken to be the same collectives.
@@ -215,7 +251,11 @@ mod tests {
             let (wait, late) = sides[side];
             Span { end: clock(now + late), length: 30_000 + wait + late }
         };
-        Collectives { series: vec![("AllReduce".into(), steps.iter().map(span).collect())], whole }
+        Collectives {
+            series: vec![("AllReduce".into(), steps.iter().map(span).collect())],
+            whole,
+            numbered: BTreeMap::new(),
+        }
     }
 
     proptest! {
@@ -255,7 +295,7 @@ mod tests {
             let side = |times: &[(i64, i64)]| {
                 let mut spans: Vec<Span> = times.iter().map(|&(start, length)| Span { end: start + length, length }).collect();
                 spans.sort_unstable();
-                Collectives { series: vec![(String::new(), spans)], whole: true }
+                Collectives { series: vec![(String::new(), spans)], whole: true, numbered: BTreeMap::new() }
             };
             prop_assert_eq!(side(&times[..3]).fit_to(&side(&times[3..])), None);
         }

@@ -5,8 +5,8 @@ use warplight_core::tables::labels::{
     Api, Direction, Launch, MEMSET, Memory, MemoryOperation, Wait, overhead_name,
 };
 use warplight_core::tables::{
-    Allocation, ApiCall, Graph, Kernel, Memcpy, Memset, Overhead, Row, Sample, Synchronization, Text,
-    encoding,
+    Allocation, ApiCall, Collective, Graph, Kernel, Memcpy, Memset, Overhead, Row, Sample, Synchronization,
+    Text, encoding,
 };
 use warplight_core::{for_each_table, names};
 use warplight_log::Record;
@@ -151,6 +151,15 @@ impl Deliveries {
         let ([grid_x, grid_y, grid_z], [block_x, block_y, block_z]) = (kernel.grid, kernel.block);
         let [cluster_x, cluster_y, cluster_z] = kernel.cluster;
         let stack = out.facts.stacks.claim(stack);
+        if let Some((function, call)) = stack.and_then(|stack| out.facts.stacks.collective(stack)) {
+            let row = Collective {
+                start_ns: times.0,
+                duration_ns: times.1,
+                correlation: Some(work.correlation),
+                ..Collective::default()
+            };
+            super::collectives::push(&call, function.as_bytes(), row, out)?;
+        }
         out.rows.push(|texts| {
             let names =
                 self.kernels.get(&kernel.name).map(|(name, mangled)| (texts.name(name), texts.name(mangled)));

@@ -25,6 +25,9 @@ pub struct Facts {
     pub stack_problems: Vec<Problem>,
     pub stacks: super::stacks::Definitions,
     pub sampler: Option<Sampler>,
+    pub communicators: super::collectives::Communicators,
+    /// The id of NCCL's domain.
+    pub nccl_domain: Option<u32>,
     /// In real time. Set if the process recorded only inside windows.
     pub edges: Option<Vec<i64>>,
     /// In real time. Set once the job has nothing more to record.
@@ -43,6 +46,11 @@ impl Facts {
             self.readings.push(reading);
         } else if let Some((_, name)) = record.get::<log::DomainName>() {
             self.domains.insert(record.aux, Name::new(&text(name)));
+            if name == warplight_core::collectives::NCCL_DOMAIN.as_bytes() {
+                self.nccl_domain = Some(record.aux);
+            }
+        } else if let Some((log::Communicator { id, ranks }, _)) = record.get() {
+            self.communicators.add(id, ranks as u32);
         } else if let Some((log::CategoryName { category }, name)) = record.get() {
             self.categories.insert((record.aux, category as u32), Name::new(&text(name)));
         } else if let Some((log::ThreadName { thread }, name)) = record.get() {

@@ -1,5 +1,6 @@
 //! From a raw log to rows: one pass for its facts, then one for its events, in constant memory.
 
+mod collectives;
 mod counters;
 mod cuda;
 mod facts;
@@ -308,6 +309,7 @@ fn describe(
             abandoned_calls: count(Status::Abandoned),
             unmatched_ends: losses.unmatched_ends.saturating_add(count(Status::Unmatched)),
             cut_names: count(Status::CutTexts),
+            bad_payloads: count(Status::BadPayloads),
             ..losses
         },
         problems: facts.problems,

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::rc::Rc;
 
 use foldhash::{HashMap, HashSet};
+use warplight_core::collectives::{Call, NCCL_DOMAIN};
 use warplight_core::tables::labels::FrameKind;
 use warplight_core::tables::{Frame, Text};
 use warplight_core::{CauseId, names};
@@ -33,6 +34,8 @@ struct Name {
     kind: FrameKind,
     first: String,
     second: String,
+    /// For one of NCCL's ranges.
+    call: Option<Call>,
 }
 
 /// A row whose texts are not in a batch yet.
@@ -67,8 +70,15 @@ impl Definitions {
                 self.frames.insert(record.aux, frame);
             }
         } else if let Some((FrameName { kind }, text)) = record.get() {
-            let (first, second) = parts(text);
-            self.names.insert(record.aux, Name { kind: FrameKind::from_code(kind as u32), first, second });
+            let (mut first, second) = parts(text);
+            let kind = FrameKind::from_code(kind as u32);
+            let mut call = None;
+            if kind == FrameKind::Range && second == NCCL_DOMAIN {
+                let (name, own) = Call::split(first.as_bytes());
+                call = own;
+                first.truncate(name.len());
+            }
+            self.names.insert(record.aux, Name { kind, first, second, call });
         } else if let Some((FrameSymbol { address, line }, text)) = record.get() {
             let (function, file) = parts(text);
             self.places.entry((record.aux, address)).or_default().push(Place {
@@ -77,6 +87,12 @@ impl Definitions {
                 line: line as u32,
             });
         }
+    }
+
+    /// NCCL's function and its call, if that was the innermost range when a graph's node was captured.
+    pub fn collective(&self, stack: u32) -> Option<(String, Call)> {
+        let name = self.names.get(&self.frames.get(&stack)?.name)?;
+        name.call.map(|call| (name.first.clone(), call))
     }
 
     /// Notes that a row has this stack. `None` if the log does not define it.

@@ -9,11 +9,8 @@ use std::rc::Rc;
 
 use foldhash::{HashMap, HashSet};
 use warplight_core::tables::labels::FrameKind;
-use warplight_core::tables::{ColumnSet, Frame, Texts};
+use warplight_core::tables::{Frame, Texts};
 use warplight_core::text::without_parameters;
-
-use crate::parquet::Wanted;
-use crate::{Process, Report, Result};
 
 /// Where a thread waits for its next batch, or for another process's result.
 const LOADER_FILES: [&str; 4] = [
@@ -99,19 +96,6 @@ pub struct Stacks {
 }
 
 impl Stacks {
-    /// Adds the stacks of a process or a sampler.
-    pub fn load(&mut self, report: &Report, owner: &Process) -> Result<StackIds> {
-        let mut ids = StackIds::default();
-        for part in report.tables.parts::<Frame>(owner) {
-            report.tables.read::<Frame>(owner, part, Wanted::at_any_time(ColumnSet::ALL), &mut |batch| {
-                for row in &batch.rows {
-                    self.add(&mut ids, row, &batch.texts, &report.filter().own_packages);
-                }
-            })?;
-        }
-        Ok(ids)
-    }
-
     pub(crate) fn add(&mut self, ids: &mut StackIds, row: &Frame, texts: &Texts, own_packages: &[String]) {
         let (parent, binary) = (ids.get(row.parent), &texts[row.binary]);
         let name = match (row.kind, &texts[row.name]) {

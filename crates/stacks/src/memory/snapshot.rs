@@ -42,7 +42,7 @@ impl Snapshot {
     /// Those that held frames, in order.
     pub fn take_frame_blocks(&mut self) -> Vec<u64> {
         let mut blocks = std::mem::take(&mut self.frame_blocks);
-blocks.retain(|block| self.places.contains_key(block));
+        blocks.retain(|block| self.places.contains_key(block));
         blocks.sort_unstable();
         blocks.dedup();
         blocks

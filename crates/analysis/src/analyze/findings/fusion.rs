@@ -1,4 +1,4 @@
-//! Chains of short kernels that come again and again on one stream.
+//! Chains of short or memory-bound kernels that come again and again on one stream.
 
 use std::collections::BTreeMap;
 
@@ -87,30 +87,71 @@ impl<'a> Chains<'a> {
     }
 }
 
+/// What fusing would save. Only kernels that are not short have much traffic.
+#[derive(Clone, Copy, PartialEq)]
+enum Gain {
+    Launches,
+    Traffic,
+}
+
+fn is_short(usage: &Usage) -> bool {
+    usage.total <= SHORT_NS * usage.count as f64
+}
+
 pub fn fusible_chains(view: &View<'_>) -> Option<Draft> {
+    let is_link =
+        |shape: &Shape, usage: &Usage| is_short(usage) && !is_tiled(view.timeline.names.text(shape.name));
+    Some(Draft {
+        title: "Chains of short kernels repeat, and could be fused".into(),
+        advice: "Each pays for a launch and a trip to memory. Fuse them with `torch.compile`, `cupy.fuse`, Triton or by \
+                 hand. Where one operation runs over many small tensors, use its batched form (`foreach=True` or \
+                 `fused=True` in PyTorch's optimisers).",
+        ..chains(view, is_link, Gain::Launches)?
+    })
+}
+
+pub fn memory_bound_chains(view: &View<'_>) -> Option<Draft> {
+    let mut draft =
+        chains(view, |shape, _| view.timeline.traits(shape).kind.is_memory_bound(), Gain::Traffic)?;
+    Some(Draft {
+        title: "Memory-bound kernels follow each other, and could be fused".into(),
+        saving: view.as_far_as_the_cpu_allows(draft.saving, &mut draft.evidence),
+        advice: "Each writes to memory what the next reads back. Put those lines under `torch.compile`, or use a fused \
+                 operator such as `F.rms_norm`, or `fused=True` in an optimiser.",
+        ..draft
+    })
+}
+
+/// The draft lacks its words.
+fn chains(view: &View<'_>, is_link: impl Fn(&Shape, &Usage) -> bool, gain: Gain) -> Option<Draft> {
     let (mut chains, mut runs) = (Chains::default(), BTreeMap::<(u32, u32), Vec<Link<'_>>>::new());
-    let is_short = |(shape, usage): (&Shape, &Usage)| {
-        let is_brief = usage.count > 0 && usage.total <= SHORT_NS * usage.count as f64;
-        is_brief && matches!(shape.kind, Kind::Kernel(_)) && !is_tiled(view.timeline.names.text(shape.name))
+    let is_link = |(shape, usage): (&Shape, &Usage)| {
+        usage.count > 0 && matches!(shape.kind, Kind::Kernel(_)) && is_link(shape, usage)
     };
-    let short: Vec<bool> = view.timeline.shapes.values.iter().zip(view.usage).map(is_short).collect();
+    let links: Vec<bool> = view.timeline.shapes.values.iter().zip(view.usage).map(is_link).collect();
+    if !links.contains(&true) {
+        return None;
+    }
     let mut step_ends = view.steps.iter().flat_map(|steps| steps.steady()).map(|step| step.end).peekable();
     for (op, gap, wait) in view.work() {
-        let (shape, lane, is_short) =
-            (view.timeline.shape(op), view.timeline.lane(op), short[op.shape as usize]);
+        let (shape, lane, is_link) =
+            (view.timeline.shape(op), view.timeline.lane(op), links[op.shape as usize]);
         // Nothing can be fused across a step's end, a long pause, or a point where the CPU needed a result.
         let mut is_apart = gap.is_some_and(|gap| gap.stalled || wait == 0);
         while step_ends.next_if(|&end| end <= op.start).is_some() {
             is_apart = true;
         }
         let run = runs.entry((lane.process, lane.stream)).or_default();
-        if is_apart || !is_short || run.len() == MAX_RUN {
+        if is_apart || !is_link || run.len() == MAX_RUN {
             chains.take(run, view);
         }
-        run.extend(is_short.then_some((shape.name, op, wait)));
+        run.extend(is_link.then_some((shape.name, op, if gain == Gain::Launches { wait } else { 0 })));
     }
     runs.values_mut().for_each(|run| chains.take(run, view));
     let mut found: Vec<_> = chains.found.iter().filter(|(_, (sum, ..))| view.repeats(sum.count)).collect();
+    if gain == Gain::Traffic {
+        found.retain(|(names, (sum, ..))| sum.time > SHORT_NS * (names.len() - 1) as f64 * sum.count as f64);
+    }
     found.sort_unstable_by(|(a, (of_a, ..)), (b, (of_b, ..))| of_b.time.total_cmp(&of_a.time).then(a.cmp(b)));
     let (_, (most, ..)) = found.first()?;
     let line = |(names, (sum, first, _)): &(&Vec<Name>, &Chain<'_>)| {
@@ -128,12 +169,10 @@ pub fn fusible_chains(view: &View<'_>) -> Option<Draft> {
     }
     let shown = found.iter().take(EXAMPLES).filter(|(_, (sum, ..))| sum.time >= most.time / 20.0);
     Some(Draft {
-        title: "Chains of short kernels repeat, and could be fused".into(),
+        title: String::new(),
         saving: found.iter().map(|(_, (sum, ..))| sum.time).sum(),
         evidence: shown.map(line).collect(),
-        advice: "Each pays for a launch and a trip to memory. Fuse them with `torch.compile`, `cupy.fuse`, Triton or by \
-                 hand. Where one operation runs over many small tensors, use its batched form (`foreach=True` or \
-                 `fused=True` in PyTorch's optimisers).",
+        advice: "",
         source: view.source(&stacks),
         place: most.place,
     })

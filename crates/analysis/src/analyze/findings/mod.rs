@@ -1,5 +1,7 @@
 //! The catalogue of findings. Each looks at one GPU's steady state, and bounds the time to be won.
 
+mod arithmetic;
+mod collectives;
 mod copies;
 mod fusion;
 mod kernels;
@@ -18,7 +20,8 @@ use warplight_core::text::{duration, with_commas};
 use warplight_report::Device;
 use warplight_report::stacks::SourceLine;
 
-pub use self::ranks::{Collective, STRAGGLER, straggler};
+pub use self::collectives::of_collectives;
+pub use self::ranks::{Communication, STRAGGLER, straggler};
 use super::cpu::Cpu;
 use super::idle::{Gap, Idle};
 use super::model::{Breakdown, Finding};
@@ -54,7 +57,7 @@ const EXPLAINS: f64 = 0.7;
 type Detector = fn(&View<'_>) -> Option<Draft>;
 
 /// On equal savings the earlier comes first.
-const CATALOGUE: [(&str, Detector); 20] = [
+const CATALOGUE: [(&str, Detector); 23] = [
     (SLOW_STEPS, slow_steps::slow_steps),
     (OF_THREADS[0], threads::starved_loader),
     (OF_THREADS[1], threads::gil_contention),
@@ -73,6 +76,9 @@ const CATALOGUE: [(&str, Detector); 20] = [
     (LAUNCH_GAPS, queues::launch_gaps),
     ("exposed-communication", ranks::exposed_communication),
     ("fusible-chain", fusion::fusible_chains),
+    ("fp32-without-tensor-cores", arithmetic::fp32_work),
+    ("memory-bound-chain", fusion::memory_bound_chains),
+    ("matrix-shape", arithmetic::matrix_shapes),
     ("small-grid", kernels::small_grids),
     ("low-occupancy", kernels::low_occupancy),
 ];
@@ -170,6 +176,27 @@ impl<'a> View<'a> {
 
     fn is_compute_bound(&self) -> bool {
         self.steady.computing() as f64 >= COMPUTE_BOUND * self.steady.recorded() as f64
+    }
+
+    /// Where the GPU often runs dry, faster kernels win only the time by which it lagged behind its launches.
+    fn as_far_as_the_cpu_allows(&self, saving: f64, evidence: &mut Vec<String>) -> f64 {
+        if self.idle.starved_between(self.window.0, self.window.1) < self.steady.recorded() / 10 {
+            return saving;
+        }
+        let (mut lag, mut busy_since) = (0, self.window.0);
+        for gap in self.gaps().iter().filter(|gap| gap.starved) {
+            lag += (gap.start - self.ops[gap.next as usize - 1].called.max(busy_since)).max(0);
+            busy_since = gap.end;
+        }
+        let last = self.work().last().map_or(self.window.1, |(op, ..)| op.called);
+        let lag = (lag + (self.window.1 - last.max(busy_since)).max(0)) as f64;
+        if lag < saving {
+            evidence.push(format!(
+                "The CPU is slow too. Once it keeps ahead, this could win {}.",
+                duration(saving)
+            ));
+        }
+        saving.min(lag)
     }
 
     /// The share of the kernels and copies that run as nodes of graphs.

@@ -1,15 +1,18 @@
 //! Communication that nothing hides, and the rank that makes the others wait in it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use warplight_core::text::{counted, duration, with_commas};
+use warplight_report::Process;
 use warplight_report::stacks::SourceLine;
 
 use super::super::model::{Activity, Finding, Gpu};
-use super::super::names::Name;
+use super::super::names::{Name, Names, line_name};
 use super::super::steps::{Typical, median};
-use super::super::work::Kind;
+use super::super::timeline::LoadedTimeline;
+use super::super::work::{Kind, Op};
 use super::{Draft, EXAMPLES, Ledger, Sum, View};
+use crate::collectives::{Member, Participant, matched};
 
 pub const STRAGGLER: &str = "straggler";
 /// Ranks whose recordings began at different times are tried this many collectives out of step.
@@ -27,6 +30,79 @@ pub struct Collective {
     pub end: i64,
     /// A place among the lines that launch collectives.
     pub line: Option<u32>,
+}
+
+/// The communication kernels of every GPU, in two lists that match.
+#[derive(Default)]
+pub struct Communication {
+    pub(super) times: Vec<Vec<Collective>>,
+    pub(super) participants: Vec<Participant>,
+    names: Names,
+    lines: Vec<SourceLine>,
+}
+
+impl Communication {
+    /// `owner` launched most of the GPU's work.
+    pub fn add_gpu(&mut self, timeline: &LoadedTimeline, ops: &[Op], owner: &Process) {
+        let (mut times, mut kernels, mut places) = (Vec::new(), Vec::new(), BTreeMap::new());
+        for op in ops.iter().filter(|op| timeline.shape(op).kind == Kind::Communication) {
+            let lane = timeline.lane(op);
+            let cpu = &timeline.cpus[lane.process as usize];
+            let start_ns = op.start.saturating_add(cpu.origin_ns);
+            let from = cpu.collectives.partition_point(|kernel| kernel.start_ns < start_ns);
+            let mut at_that_time =
+                cpu.collectives[from..].iter().take_while(|kernel| kernel.start_ns == start_ns);
+            let Some(kernel) =
+                at_that_time.find(|it| (it.stream, it.duration_ns) == (lane.stream, op.duration()))
+            else {
+                continue;
+            };
+            let line = timeline.stacks.line_of(op.stack).map(|line| {
+                *places.entry(line).or_insert_with(|| {
+                    self.lines.push(timeline.stacks.line(line).clone());
+                    self.lines.len() as u32 - 1
+                })
+            });
+            let name = self.names.number(timeline.names.text(timeline.shape(op).name));
+            times.push(Collective { name, start: op.start, end: op.end, line });
+            kernels.push(kernel.clone());
+        }
+        self.times.push(times);
+        let rank = owner.rank.filter(|_| timeline.gpus.len() == 1);
+        self.participants.push(Participant { rank, is_whole: owner.windows.is_none(), kernels });
+    }
+
+    /// The first few of these lines.
+    pub(super) fn source(&self, ranked: impl Iterator<Item = (Option<u32>, f64)>) -> Vec<(SourceLine, f64)> {
+        ranked
+            .filter_map(|(line, time)| Some((self.lines[line? as usize].clone(), time)))
+            .take(EXAMPLES)
+            .collect()
+    }
+
+    /// Visits each collective that several GPUs took part in: by communicator and order, or else by the kernels' times.
+    fn each_match(&self, mut visit: impl FnMut(&mut [(usize, Collective)])) {
+        let known = matched(&self.participants);
+        for members in &known {
+            let kind = self.participants[members[0].0].kernels[members[0].1].details.kind;
+            if kind.is_some_and(|kind| kind.ends_together()) {
+                visit(
+                    &mut members
+                        .iter()
+                        .map(|&(gpu, place)| (gpu, self.times[gpu][place]))
+                        .collect::<Vec<_>>(),
+                );
+            }
+        }
+        let known: BTreeSet<Member> = known.into_iter().flatten().collect();
+        let mut by_name: BTreeMap<Name, BTreeMap<usize, Vec<Collective>>> = BTreeMap::new();
+        for (gpu, all) in self.times.iter().enumerate() {
+            for (_, it) in all.iter().enumerate().filter(|(place, _)| !known.contains(&(gpu, *place))) {
+                by_name.entry(it.name).or_default().entry(gpu).or_default().push(*it);
+            }
+        }
+        by_name.values().for_each(|ranks| each_match(ranks, &mut visit));
+    }
 }
 
 pub fn exposed_communication(view: &View<'_>) -> Option<Draft> {
@@ -87,32 +163,28 @@ fn shares_the_compute_stream(view: &View<'_>) -> bool {
 
 /// A collective ends at about the same moment on every rank, so the rank on which it is shortest came
 /// last. That holds however the hosts' clocks differ.
-pub fn straggler(gpus: &[Gpu], collectives: &[Vec<Collective>], lines: &[SourceLine]) -> Option<Finding> {
-    let mut by_name: BTreeMap<Name, BTreeMap<usize, Vec<Collective>>> = BTreeMap::new();
-    for (gpu, all) in collectives.iter().enumerate() {
-        all.iter().for_each(|it| by_name.entry(it.name).or_default().entry(gpu).or_default().push(*it));
-    }
+pub fn straggler(gpus: &[Gpu], communication: &Communication) -> Option<Finding> {
     let (mut blame, mut matched) = (Ledger::default(), 0_u64);
     let mut by_line = Ledger::default();
-    for ranks in by_name.values() {
-        each_match(ranks, |members| {
-            let length = |(_, it): &(usize, Collective)| (it.end - it.start) as f64;
-            members.sort_by(|a, b| length(a).total_cmp(&length(b)));
-            let (last, own) = members[0];
-            let wait = median(members[1..].iter().map(length).collect()) - length(&members[0]);
-            if (gpus[last].window.0..=gpus[last].window.1).contains(&own.start) {
-                blame.add(last, wait, (own.start - wait as i64, own.end));
-                by_line.add((last, own.line), wait, (0, 0));
-                matched += 1;
-            }
-        });
-    }
+    communication.each_match(|members| {
+        let length = |(_, it): &(usize, Collective)| (it.end - it.start) as f64;
+        members.sort_by(|a, b| length(a).total_cmp(&length(b)));
+        let (last, own) = members[0];
+        let wait = median(members[1..].iter().map(length).collect()) - length(&members[0]);
+        if (gpus[last].window.0..=gpus[last].window.1).contains(&own.start) {
+            blame.add(last, wait, (own.start - wait as i64, own.end));
+            by_line.add((last, own.line), wait, (0, 0));
+            matched += 1;
+        }
+    });
     let &(late, Sum { time, count, largest, place }) = blame.top().first()?;
     if time < MIN_BLAME * blame.total().time || (count as usize) < MIN_MATCHED {
         return None;
     }
-    let others: Vec<&Gpu> =
-        (0..gpus.len()).filter(|&it| it != late && !collectives[it].is_empty()).map(|it| &gpus[it]).collect();
+    let others: Vec<&Gpu> = (0..gpus.len())
+        .filter(|&it| it != late && !communication.times[it].is_empty())
+        .map(|it| &gpus[it])
+        .collect();
     // Ranks can differ in their warm-up, and so in the length of their steady state.
     let scale = |gpu: &Gpu| gpus[late].steady.recorded() as f64 / gpu.steady.recorded().max(1) as f64;
     let usual = |activities: &[Activity]| {
@@ -138,7 +210,10 @@ pub fn straggler(gpus: &[Gpu], collectives: &[Vec<Collective>], lines: &[SourceL
             duration(usual_time)
         ));
     }
-    let of_late = by_line.ranked().into_iter().filter(|((gpu, _), _)| *gpu == late).take(EXAMPLES);
+    let of_late = by_line.ranked().into_iter().filter(|((gpu, _), _)| *gpu == late);
+    let source = communication.source(of_late.map(|((_, line), sum)| (line, sum.time)));
+    evidence
+        .extend(source.first().map(|(line, _)| format!("It came late most of all at {}.", line_name(line))));
     let draft = Draft {
         title: format!("The others wait for {label}"),
         // Waiting that compute hides costs nothing.
@@ -147,9 +222,7 @@ pub fn straggler(gpus: &[Gpu], collectives: &[Vec<Collective>], lines: &[SourceL
         advice: "If it computes longer, balance the work (batch contents, sequence lengths, shards) and check that GPU's \
                  clocks. If it idles longer, look at its CPU: logging, data loading, core binding. `--rank` or `--device` \
                  analyses it alone.",
-        source: of_late
-            .filter_map(|((_, line), sum)| Some((lines[line? as usize].clone(), sum.time)))
-            .collect(),
+        source,
         place,
     };
     draft.into_finding(STRAGGLER, late, gpus[late].steady.recorded())

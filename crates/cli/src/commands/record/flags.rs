@@ -92,6 +92,10 @@ pub struct Options {
     #[arg(long, value_name = "FILE", env = "WARPLIGHT_CUPTI", value_parser = clap::value_parser!(OsString), help_heading = "CUDA")]
     pub cupti: Option<OsString>,
 
+    /// Have PyTorch open an NVTX range for each operator, with or without its inputs' shapes
+    #[arg(long, value_enum, value_delimiter = ',', ignore_case = true, help_heading = "CUDA")]
+    pub pytorch: Vec<PyTorch>,
+
     #[command(flatten)]
     pub stacks: super::stacks::Flags,
 
@@ -185,4 +189,14 @@ mod tests {
             assert!(range_end(bad).is_err(), "{bad}");
         }
     }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum PyTorch {
+    AutogradNvtx,
+    AutogradShapesNvtx,
+    #[value(hide = true, alias = "functions-trace-shapes")]
+    FunctionsTrace,
+    #[value(alias = "false")]
+    None,
 }

@@ -13,10 +13,11 @@ use warplight_core::config::{Sources, Trigger};
 use warplight_core::patterns::CapturePattern;
 use warplight_core::shell;
 use warplight_launch::plan::{Capture, Lane, SessionPlan, Wait, cupti_path};
+use warplight_launch::pytorch::OperatorRanges;
 use warplight_launch::{Plan, Prepared, Summary};
 
 pub use self::flags::{Args, Options};
-use self::flags::{CaptureRange, GraphTrace, WaitFor};
+use self::flags::{CaptureRange, GraphTrace, PyTorch, WaitFor};
 use crate::exports::{self, Target};
 use crate::foreign::trace;
 use crate::{closing, console, demo, tables};
@@ -74,6 +75,7 @@ fn plan(options: &Options, command: Vec<OsString>) -> Result<Plan> {
             allocations: options.cuda_memory_usage,
             ..options.stacks.sources()
         },
+        operator_ranges: operator_ranges(&options.pytorch),
         flush_interval: options.cuda_flush_interval,
         cupti: options.cupti.as_deref().and_then(cupti_path),
         capture: capture(options)?,
@@ -101,6 +103,14 @@ fn plan(options: &Options, command: Vec<OsString>) -> Result<Plan> {
     Ok(plan)
 }
 
+fn operator_ranges(chosen: &[PyTorch]) -> Option<OperatorRanges> {
+    if chosen.contains(&PyTorch::AutogradShapesNvtx) {
+        Some(OperatorRanges::Shapes)
+    } else {
+        chosen.contains(&PyTorch::AutogradNvtx).then_some(OperatorRanges::Names)
+    }
+}
+
 fn capture(options: &Options) -> Result<Capture> {
     let trigger = match (options.capture_range, &options.nvtx_capture) {
         (CaptureRange::Nvtx, Some(range)) => Trigger::Range(CapturePattern(range.clone())),
@@ -123,6 +133,14 @@ fn notices(options: &Options) -> Vec<String> {
     let mut notices = Vec::new();
     if options.nvtx_capture.is_some() && options.capture_range != CaptureRange::Nvtx {
         notices.push("ignoring -p: it needs `-c nvtx`".into());
+    }
+    if options.pytorch.contains(&PyTorch::FunctionsTrace) {
+        notices.push(
+            "ignoring --pytorch=functions-trace: the stacks of CUDA calls name PyTorch's modules".into(),
+        );
+    }
+    if operator_ranges(&options.pytorch).is_some() && !trace::asks_for(&options.trace, Lane::Nvtx) {
+        notices.push("ignoring --pytorch: it needs `-t nvtx`".into());
     }
     notices.extend(options.stacks.notices());
     notices.extend(trace::notice(&options.trace));

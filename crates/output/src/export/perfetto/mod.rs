@@ -136,7 +136,7 @@ impl Packets<'_, '_> {
             Value::Int(number) => _ = argument.number(argument::INT, number.cast_unsigned()),
             Value::Uint(number) => _ = argument.number(argument::UINT, number),
             Value::Float(number) => _ = argument.fixed(argument::DOUBLE, number.to_bits()),
-            Value::Text(text) => self.text(&ARGUMENT_STRING, text, argument)?,
+            Value::Text(text) | Value::Json(text) => self.text(&ARGUMENT_STRING, text, argument)?,
             Value::Dimensions([x, y, z]) => {
                 self.text(&ARGUMENT_STRING, &format!("{x}, {y}, {z}"), argument)?
             }

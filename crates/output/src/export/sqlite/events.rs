@@ -189,6 +189,8 @@ impl Database<'_> {
             end: self.span(row.start_ns, row.duration_ns).1,
             eventType: if row.style == Style::PushPop { PUSH_POP } else { START_END },
             endGlobalTid: row.end_thread.map(|thread| global_id(source, thread)),
+            inputShapes: unless_empty(&texts[row.input_shapes]), inputTypes: unless_empty(&texts[row.input_types]),
+            inputValues: unless_empty(&texts[row.input_values]),
         }))?;
         self.export.each(source, |row: &Mark, texts| annotation!(row, texts, { eventType: MARK }))
     }
@@ -199,13 +201,17 @@ fn memory(kind: Memory) -> u32 {
     (kind as u32).checked_sub(1).unwrap_or(Memory::ManagedStatic as u32)
 }
 
+fn unless_empty(text: &str) -> Option<&str> {
+    Some(text).filter(|text| !text.is_empty())
+}
+
 fn sql_value(value: Option<Value<'_>>) -> SqlValue {
     match value {
         None => SqlValue::Null,
         Some(Value::Int(number)) => SqlValue::Integer(number),
         Some(Value::Uint(number)) => SqlValue::Integer(number.cast_signed()),
         Some(Value::Float(number)) => SqlValue::Real(number),
-        Some(Value::Text(text)) => SqlValue::Text(text.into()),
+        Some(Value::Text(text) | Value::Json(text)) => SqlValue::Text(text.into()),
         Some(Value::Dimensions([x, y, z])) => SqlValue::Text(format!("{x}, {y}, {z}")),
     }
 }

@@ -61,7 +61,9 @@ create table NVTX_EVENTS (
     start integer, end integer, eventType integer, rangeId integer, category integer, color integer, text text,
     globalTid integer, endGlobalTid integer, textId integer, domainId integer, uint64Value integer,
     int64Value integer, doubleValue real, uint32Value integer, int32Value integer, floatValue real,
-    jsonTextId integer, jsonText text, binaryData text
+    jsonTextId integer, jsonText text, binaryData text,
+    -- These three are warplight's own.
+    inputShapes text, inputTypes text, inputValues text
 );
 
 create table ENUM_CUDA_MEMCPY_OPER (id integer primary key, name text, label text);

@@ -1,11 +1,12 @@
 //! Turning ranges and marks into rows.
 
+use warplight_core::collectives::Call;
 use warplight_core::tables::labels::Style;
-use warplight_core::tables::{Mark, Range};
+use warplight_core::tables::{Collective, Mark, Range, Text};
 use warplight_log::records::{Attributes, HAS_COLOR, PayloadKind, Place};
 
 use crate::Result;
-use crate::convert::Output;
+use crate::convert::{Output, collectives};
 
 /// A push, start or mark, apart from its name.
 #[derive(Clone, Copy)]
@@ -56,9 +57,33 @@ impl Output<'_> {
         })
     }
 
+    /// Gives the name of one of NCCL's ranges, and makes a row of the call that follows it.
+    fn collective<'a>(&mut self, began: &Began, name: &'a [u8], end: i64) -> Result<&'a [u8]> {
+        let (name, call) = Call::split(name);
+        let is_in_a_window =
+            self.windows.as_ref().is_none_or(|it| it.pieces(began.time, end).next().is_some());
+        if let Some(call) = call
+            && is_in_a_window
+        {
+            let row = Collective {
+                start_ns: began.time,
+                duration_ns: end.saturating_sub(began.time),
+                thread: Some(began.thread),
+                ..Collective::default()
+            };
+            collectives::push(&call, name, row, self)?;
+        }
+        Ok(name)
+    }
+
     #[inline]
     pub(super) fn range(&mut self, began: &Began, name: &[u8], ended: &Ended, style: Style) -> Result<()> {
         let end = ended.time.max(began.time);
+        let name = if self.facts.nccl_domain == Some(began.place.domain()) {
+            self.collective(began, name, end)?
+        } else {
+            name
+        };
         let mut piece = |(start_ns, piece_end, cut): (i64, i64, bool)| {
             // A range that a window's edge cut short would have been cut whether it finished or not.
             let unfinished = ended.thread.is_none() && piece_end == end;
@@ -67,7 +92,18 @@ impl Output<'_> {
                 (piece_end.saturating_sub(start_ns), ended.thread.filter(|&id| id != began.thread));
             self.rows.push(|texts| {
                 annotated!(
-                    Range { start_ns, duration_ns, style, end_thread, depth: began.depth, unfinished, cut },
+                    Range {
+                        start_ns,
+                        duration_ns,
+                        style,
+                        end_thread,
+                        depth: began.depth,
+                        unfinished,
+                        cut,
+                        input_shapes: Text::default(),
+                        input_types: Text::default(),
+                        input_values: Text::default()
+                    },
                     began,
                     name,
                     self.facts,

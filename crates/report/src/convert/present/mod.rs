@@ -8,6 +8,7 @@ use std::io;
 use std::path::Path;
 
 use foldhash::{HashMap, HashSet};
+use warplight_core::collectives::Call;
 use warplight_core::tables::labels::Style;
 use warplight_log::format::Status;
 use warplight_log::records::{Body, Delivery};
@@ -118,7 +119,12 @@ impl Observer {
                     .get(&open.place.domain())
                     .map_or("", |name| name.as_str())
                     .to_owned(),
-                name: String::from_utf8_lossy(&open.name).into_owned(),
+                name: String::from_utf8_lossy(if self.facts.nccl_domain == Some(open.place.domain()) {
+                    Call::split(&open.name).0
+                } else {
+                    &open.name
+                })
+                .into_owned(),
                 style: if open.range.id == 0 { Style::PushPop } else { Style::StartEnd },
                 began_ns: stretch::beginning(&open.range, &timeline, None)
                     .unwrap_or(0)

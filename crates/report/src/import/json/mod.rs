@@ -135,6 +135,78 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
+    /// Replaces `text` with an array as Python prints it. Anything else leaves it empty, as does an array of over `limit` bytes.
+    pub fn array_text(&mut self, text: &mut Vec<u8>, limit: usize) -> Result<()> {
+        text.clear();
+        if self.peek()? != b'[' {
+            return self.loose_value(None, &[]);
+        }
+        if !self.copy_plain_array(text) {
+            text.clear();
+            self.copy_value(text, limit)?;
+        }
+        if text.len() > limit {
+            text.clear();
+        }
+        Ok(())
+    }
+
+    /// The usual case: the array is whole in the buffer, with no escape and no object.
+    #[inline]
+    fn copy_plain_array(&mut self, text: &mut Vec<u8>) -> bool {
+        let (mut depth, mut is_in_string) = (self.depth, false);
+        for (count, &byte) in self.buffer[self.place..self.filled].iter().enumerate() {
+            match byte {
+                b'\\' => return false,
+                b'"' => is_in_string = !is_in_string,
+                _ if is_in_string => {}
+                b' ' | b'\n' | b'\r' | b'\t' => continue,
+                b'[' if depth < MAX_DEPTH => depth += 1,
+                b']' => depth -= 1,
+                b',' => {
+                    text.extend_from_slice(b", ");
+                    continue;
+                }
+                _ if is_in_word(byte) => {}
+                _ => return false,
+            }
+            text.push(byte);
+            if depth == self.depth {
+                self.place += count + 1;
+                return true;
+            }
+        }
+        false
+    }
+
+    fn copy_value(&mut self, text: &mut Vec<u8>, limit: usize) -> Result<()> {
+        let mut own = Vec::new();
+        match self.peek()? {
+            _ if text.len() > limit => self.skip()?,
+            b'[' => {
+                text.push(b'[');
+                let start = text.len();
+                self.array(|reader| {
+                    if text.len() > start && text.len() <= limit {
+                        text.extend(b", ");
+                    }
+                    reader.copy_value(text, limit)
+                })?;
+                text.push(b']');
+            }
+            b'"' => {
+                self.scalar(&mut own)?;
+                own.retain(|byte| !b"\"\\".contains(byte));
+                text.extend([&b"\""[..], &own, b"\""].concat());
+            }
+            _ => {
+                self.scalar(&mut own)?;
+                text.extend(if own.is_empty() { b"null" } else { &own[..] });
+            }
+        }
+        Ok(())
+    }
+
     /// The next bytes, which are fewer than `count` only at the end of the file.
     fn ahead(&mut self, count: usize) -> Result<&[u8]> {
         while self.filled - self.place < count && self.refill()? {}

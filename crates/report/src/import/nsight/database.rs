@@ -112,6 +112,22 @@ impl<'a> Database<'a> {
         self.each_where(table, columns, "true", visit)
     }
 
+    /// As [`Self::each`], for any number of columns.
+    pub fn each_of(
+        &self,
+        table: &str,
+        columns: &[&str],
+        mut visit: impl FnMut(&[Value<'_>]) -> Result<()>,
+    ) -> Result<()> {
+        const MOST: usize = 32;
+        let names: [String; MOST] = std::array::from_fn(|place| {
+            columns.get(place).map_or(format!("unused{place}"), |it| it.to_string())
+        });
+        self.each(table, names.each_ref().map(String::as_str), |values| {
+            visit(&values[..columns.len().min(MOST)])
+        })
+    }
+
     /// Visits the rows that meet a condition on the columns.
     pub fn each_where<const N: usize>(
         &self,

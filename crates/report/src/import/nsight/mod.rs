@@ -4,6 +4,7 @@ mod cuda;
 mod database;
 mod facts;
 mod nvtx;
+mod own_tables;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -66,6 +67,7 @@ pub fn read(path: &Path, store: &mut Store<'_>, advance: Advance<'_>) -> Result<
     import.cuda()?;
     import.nvtx()?;
     import.overheads()?;
+    import.own_table::<warplight_core::tables::Collective>()?;
     import.into_trace().map(Ok)
 }
 

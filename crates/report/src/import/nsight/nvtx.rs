@@ -25,10 +25,11 @@ impl Import<'_, '_> {
         let columns = [
             "start", "end", "eventType", "globalTid", "endGlobalTid", "text", "textId", "domainId", "category", "color",
             "int64Value", "int32Value", "uint64Value", "uint32Value", "doubleValue", "floatValue",
+            "inputShapes", "inputTypes", "inputValues",
         ];
         self.database.each(NVTX, columns, |values| {
             let [start, end, kind, global, ender, text, text_id, domain, category, color, payloads @ ..] = values;
-            let [int64, int32, uint64, uint32, double, float] = payloads;
+            let [int64, int32, uint64, uint32, double, float, shapes, types, input_values] = payloads;
             // Without the column, whatever has an end is a range.
             let kind = kind.id().unwrap_or(if end.integer().is_some() { PUSH_POP[0] } else { 0 });
             if kind == THREAD_NAME {
@@ -59,6 +60,9 @@ impl Import<'_, '_> {
             }
             let range = row!(Range {
                 style: if START_END.contains(&kind) { Style::StartEnd } else { Style::PushPop },
+                input_shapes: self.first_text(&[shapes])?,
+                input_types: self.first_text(&[types])?,
+                input_values: self.first_text(&[input_values])?,
                 end_thread: ender.integer().map(|_| thread_of(ender)).filter(|&ender| ender != thread),
             });
             match (start.integer(), end.integer()) {

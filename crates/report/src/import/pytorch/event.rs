@@ -45,6 +45,9 @@ const CATEGORIES: &[(&str, Kind)] = &[
     ("memset", Kind::Memset),
 ];
 
+/// An operator on a list of very many tensors keeps no shapes.
+const MAX_INPUTS_BYTES: usize = 16 << 10;
+
 /// The keys that can follow an event's name.
 const KEYS: [&str; 8] = ["pid", "tid", "ts", "dur", "ph", "cat", "args", "id"];
 
@@ -127,6 +130,13 @@ fields!(Args {
     graph_node: b"graph node id",
     awaited_event: b"wait_on_cuda_event_id",
     call_stack: b"Call stack",
+    collective: b"Collective name",
+    input_elements: b"In msg nelems",
+    output_elements: b"Out msg nelems",
+    data_type: b"dtype",
+    group_size: b"Group size",
+    group_name: b"Process Group Name",
+    sequence: b"Seq",
     // JAX's, each with pairs such as `regs:16`.
     kernel_details: b"kernel_details",
     copy_details: b"memcpy_details",
@@ -147,6 +157,8 @@ pub struct Event {
     pub args: Args,
     pub grid: [u32; 3],
     pub block: [u32; 3],
+    /// An operator's shapes, types and values.
+    pub inputs: [Field; 3],
     scratch: Field,
 }
 
@@ -154,9 +166,13 @@ impl Event {
     pub fn read(&mut self, reader: &mut Reader<'_>) -> Result<()> {
         self.head.clear();
         self.args.clear();
+        self.inputs.iter_mut().for_each(|field| field.0.clear());
         (self.grid, self.block) = Default::default();
         reader.object(|reader, key| match key {
             b"args" => reader.object(|reader, key| match key {
+                b"Input Dims" | b"Input dims" => reader.array_text(&mut self.inputs[0].0, MAX_INPUTS_BYTES),
+                b"Input type" => reader.array_text(&mut self.inputs[1].0, MAX_INPUTS_BYTES),
+                b"Concrete Inputs" => reader.array_text(&mut self.inputs[2].0, MAX_INPUTS_BYTES),
                 b"grid" => dimensions(reader, &mut self.grid, &mut self.scratch),
                 b"block" => dimensions(reader, &mut self.block, &mut self.scratch),
                 _ => self.args.take(reader, key),

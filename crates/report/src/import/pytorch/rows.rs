@@ -1,13 +1,15 @@
 //! From events to rows.
 
 use foldhash::HashMap;
+use warplight_core::collectives::Kind as CollectiveKind;
 use warplight_core::names;
 use warplight_core::tables::labels::{MEMSET, Style};
 use warplight_core::tables::{
-    ApiCall, Graph, Kernel, Mark, Memcpy, Memset, Overhead, Range, Sample, Synchronization, Text,
+    ApiCall, Collective, Graph, Kernel, Mark, Memcpy, Memset, Overhead, Range, Sample, Synchronization, Text,
 };
+use warplight_core::tensors::element_bytes;
 
-use super::event::{Event, Kind};
+use super::event::{Event, Field, Kind};
 use super::foreign::Foreign;
 use super::owners::Owners;
 use super::xla::Xla;
@@ -76,7 +78,23 @@ impl<'a, 'b> Rows<'a, 'b> {
                 }
                 let (name, domain) = (self.store.text(name)?, self.domain(event, domain)?);
                 let style = Style::from_label(&event.args.style.0);
-                self.store.push(owner, times, Range { name, domain, thread, style, ..Range::default() })
+                let [input_shapes, input_types, input_values] =
+                    event.inputs.each_ref().map(|field| self.store.text(&field.0));
+                let (input_shapes, input_types, input_values) = (input_shapes?, input_types?, input_values?);
+                self.store.push(
+                    owner,
+                    times,
+                    Range {
+                        name,
+                        domain,
+                        thread,
+                        style,
+                        input_shapes,
+                        input_types,
+                        input_values,
+                        ..Range::default()
+                    },
+                )
             }
             Kind::Call(api) => {
                 let (owner, thread) = self.owners.on_cpu(event, true);
@@ -126,6 +144,10 @@ impl<'a, 'b> Rows<'a, 'b> {
         }
         match kind {
             Kind::Kernel => {
+                if !args.collective.0.is_empty() && is_timed(times) {
+                    let row = self.collective(event)?;
+                    self.store.push(owner, times, row)?;
+                }
                 let name = self.store.text(&head.name.0)?;
                 let mangled = &args.mangled_name.0;
                 let dynamic_shared_bytes = args.dynamic_shared_bytes.id().unwrap_or(0);
@@ -188,6 +210,27 @@ impl<'a, 'b> Rows<'a, 'b> {
                 self.store.push(owner, times, row)
             }
         }
+    }
+
+    fn collective(&mut self, event: &Event) -> Result<Collective> {
+        let args = &event.args;
+        let (function, width) = (args.collective.text(), element_bytes(&args.data_type.text()));
+        let bytes =
+            |elements: &Field| elements.number().filter(|&count| count >= 0)?.checked_mul(width?.into());
+        let kind = CollectiveKind::in_name(&function)
+            .or_else(|| CollectiveKind::in_name(names::base(&event.head.name.text())));
+        Ok(Collective {
+            name: self.store.text(kind.map_or(&*function, |kind| kind.name()).as_bytes())?,
+            correlation: Some(correlation(event)),
+            function: self.store.text(&args.collective.0)?,
+            group_name: self.store.text(&args.group_name.0)?,
+            ranks: args.group_size.id().filter(|&ranks| ranks > 0),
+            sequence: args.sequence.number().and_then(|number| number.try_into().ok()),
+            input_bytes: bytes(&args.input_elements),
+            output_bytes: bytes(&args.output_elements),
+            data_type: self.store.text(&args.data_type.0)?,
+            ..Collective::default()
+        })
     }
 
     fn domain(&mut self, event: &Event, of_category: &str) -> Result<Text> {
