@@ -85,11 +85,11 @@ def test_every_field_of_every_record_arrives(release):
     assert "losses    none" in report.stderr and "warning" not in report.stderr
 
 
-def test_allocations_and_whole_graphs_come_only_on_request(cuda):
+def test_allocations_come_by_default_and_whole_graphs_on_request(cuda):
     ops = "alloc,4096 graph,5,3"
     nodes = cuda.profile(ops, name="nodes")
     assert (nodes.counts("kernels"), nodes.counts("graphs")) == ({"graph_node": 15}, {})
-    assert nodes.counts("allocations") == {}
+    assert nodes.counts("allocations") == {"Allocation": 1}
     whole = cuda.profile(ops, "--cuda-graph-trace=graph", "--require=cuda", name="whole")
     assert (whole.counts("kernels"), whole.counts("graphs")) == ({}, {"Graph 1": 3})
 

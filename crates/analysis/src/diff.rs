@@ -95,6 +95,8 @@ pub struct Diff {
     /// The user's lines, by the work that they launched and by the launching threads' samples.
     pub lines_on_gpu: Vec<(String, Change)>,
     pub lines_on_cpu: Vec<(String, Change)>,
+    /// The highest peak of any process on any GPU, in bytes, if both runs have one of the same kind.
+    pub memory: Option<[i64; 2]>,
     pub notes: Vec<String>,
 }
 
@@ -223,11 +225,27 @@ impl Diff {
             ranges_on_cpu: paired(runs.each_ref().map(|run| &run.ranges[..]), |row| &row.cpu, per_step),
             lines_on_gpu: paired(lines, |row| &row.gpu, per_step),
             lines_on_cpu: paired(lines, |row| &row.cpu, per_step),
+            memory: None,
             notes: Vec::new(),
         };
         diff.ranges_on_gpu.retain(|(_, change)| change.before.value + change.after.value > 0.0);
         diff.add_notes(runs, found, whole);
+        match runs.each_ref().map(|run| run.memory_peak) {
+            [Some(before), Some(after)] if before.is_of_tensors == after.is_of_tensors => {
+                diff.memory = Some([before.bytes, after.bytes]);
+            }
+            [Some(_), Some(_)] => diff.notes.push(
+                "Memory is not compared: one run has tensors, and the other what the driver gave.".into(),
+            ),
+            _ => {}
+        }
         diff
+    }
+
+    /// The change of the peak of memory, in percent. It is infinite if nothing was held before.
+    pub fn memory_percent(&self) -> Option<f64> {
+        let [before, after] = self.memory?.map(|bytes| bytes as f64);
+        Some(if before == after { 0.0 } else { 100.0 * (after - before) / before })
     }
 
     /// What [`Self::elapsed`] is the time of.

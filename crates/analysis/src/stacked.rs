@@ -28,6 +28,11 @@ pub fn each_operation(
     Ok(())
 }
 
+/// What stands for the function of a stack that has no line, so that a table's rows still add up to the whole.
+pub fn lack_of_line(stack: StackId) -> &'static str {
+    if stack == StackId::default() { "(no stack)" } else { "(no line of your own)" }
+}
+
 /// Such as `running` or `blocked (sleep)`.
 pub fn state_in_words(state: ThreadState, blocked_on: &str) -> String {
     if blocked_on.is_empty() { state.label().into() } else { format!("{} ({blocked_on})", state.label()) }

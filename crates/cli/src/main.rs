@@ -17,6 +17,7 @@ mod wheel;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use warplight_host::nvml;
 
 use self::closing::OWN_FAILURE;
 use self::commands::*;
@@ -112,6 +113,8 @@ enum Command {
     RemoteAgent(agent::Args),
     #[command(name = doctor::PROBE, hide = true, subcommand)]
     DoctorProbe(doctor::Probe),
+    #[command(name = nvml::sampler::COMMAND, hide = true)]
+    NvmlSampler,
     #[command(name = demo::WORKLOAD, hide = true)]
     DemoWorkload,
 }
@@ -199,6 +202,10 @@ fn main() -> ExitCode {
         Command::Manual => (shell_help::manual(&parser), 1),
         Command::RemoteAgent(args) => (agent::run(&args), 1),
         Command::DoctorProbe(probe) => (probe.run(), 1),
+        Command::NvmlSampler => {
+            nvml::sampler::run();
+            (Ok(ExitCode::SUCCESS), 1)
+        }
         Command::DemoWorkload => (demo::workload(), 1),
     };
     outcome.unwrap_or_else(|error| {

@@ -114,6 +114,10 @@ catalogue! {
         => "build it with `-g`, do not strip it, and leave it in place until the recording has ended",
     StacksCut "stacks-cut": "later stacks lack their inner frames" | "the program has too many different stacks"
         => "give `--keep-last` a larger size, or record less with `--cudabacktrace none` or `-s none`",
+    NvmlUnavailable "nvml-unavailable": "some samples of the GPUs' power, clocks and heat are missing"
+        | "NVML is missing, or does not answer"
+        => "see whether `nvidia-smi` works here; a container needs `NVIDIA_DRIVER_CAPABILITIES=compute,utility`.\n\
+            `--gpu-metrics-devices none` does without those samples",
     ClockMismatch "clock-mismatch": "the times of GPU work do not agree with the host's"
         => "durations are right, but gaps between a launch and its kernel are not; stop whatever steps the clock,\n\
             or try another release: {install}\nthen add `--cupti {library}`",

@@ -73,6 +73,7 @@ impl Sources {
         python_stacks: CallKinds::ALL,
         native_stacks: CallKinds::ALL,
         sampling: Some(Sampling::DEFAULT),
+        allocations: true,
         ..Self::WITHOUT_STACKS
     };
     pub const WITHOUT_STACKS: Self = Self {

@@ -5,6 +5,7 @@ pub mod collectives;
 pub mod config;
 pub mod identity;
 pub mod kernel_classes;
+pub mod metrics;
 pub mod names;
 pub mod patterns;
 pub mod procfs;

@@ -163,7 +163,22 @@ declare! {
         KERNEL_EX = 652: "cuLaunchKernelEx",
         KERNEL_EX_PTSZ = 653: "cuLaunchKernelEx_ptsz",
     }
+    constants memory_call "CUPTI_DRIVER_TRACE_CBID_" {
+        ALLOC = 243: "cuMemAlloc_v2",
+        PITCH = 244: "cuMemAllocPitch_v2",
+        MANAGED = 371: "cuMemAllocManaged",
+        CREATE = 549: "cuMemCreate",
+        RELEASE = 550: "cuMemRelease",
+        MAP = 551: "cuMemMap",
+        UNMAP = 552: "cuMemUnmap",
+        RETAIN = 565: "cuMemRetainAllocationHandle",
+        ASYNC = 598: "cuMemAllocAsync",
+        ASYNC_PTSZ = 599: "cuMemAllocAsync_ptsz",
+        FROM_POOL = 611: "cuMemAllocFromPoolAsync",
+        FROM_POOL_PTSZ = 612: "cuMemAllocFromPoolAsync_ptsz",
+    }
     constants cuda_error "CUDA_ERROR_" {
+        OUT_OF_MEMORY = 2: "OUT_OF_MEMORY",
         CAPTURE_INVALIDATED = 901: "STREAM_CAPTURE_INVALIDATED",
         CAPTURE_UNJOINED = 904: "STREAM_CAPTURE_UNJOINED",
     }
@@ -212,6 +227,16 @@ declare! {
     record set_access "cuMemSetAccess_params" { GRANTS: usize = 16: "desc", COUNT: usize = 24: "count" }
     record pool_set_access "cuMemPoolSetAccess_params" { GRANTS: usize = 8: "map", COUNT: usize = 16: "count" }
     record grant "CUmemAccessDesc" { LOCATION: [u32; 2] = 0: "location", FLAGS: u32 = 8: "flags" }
+    record alloc "cuMemAlloc_v2_params" { BYTES: u64 = 8: "bytesize" }
+    record pitch "cuMemAllocPitch_v2_params" { WIDTH: u64 = 16: "WidthInBytes", HEIGHT: u64 = 24: "Height" }
+    record create "cuMemCreate_params" {
+        HANDLE: usize = 0: "handle", BYTES: u64 = 8: "size", PROPERTIES: usize = 16: "prop",
+    }
+    record properties "CUmemAllocationProp" { LOCATION: [u32; 2] = 8: "location" }
+    record release "cuMemRelease_params" { HANDLE: u64 = 0: "handle" }
+    record retain "cuMemRetainAllocationHandle_params" { HANDLE: usize = 0: "handle" }
+    record map "cuMemMap_params" { ADDRESS: u64 = 0: "ptr", HANDLE: u64 = 24: "handle" }
+    record unmap "cuMemUnmap_params" { ADDRESS: u64 = 0: "ptr", BYTES: u64 = 8: "size" }
     record launch "cuLaunchKernel_params" {
         FUNCTION: usize = 0: "f",
         GRID_X: u32 = 8: "gridDimX",

@@ -81,7 +81,7 @@ const GRANT_BYTES: usize = 12;
 
 /// # Safety
 /// `base` must be the address of a struct that has the field.
-unsafe fn read<T: Copy>(base: usize, field: Field<T>) -> T {
+pub(crate) unsafe fn read<T: Copy>(base: usize, field: Field<T>) -> T {
     // SAFETY: the caller vouches for it.
     unsafe { ((base + field.offset) as *const T).read_unaligned() }
 }
@@ -94,7 +94,7 @@ impl<'a> Call<'a> {
         Self { id, data: data as usize, lifetime: PhantomData }
     }
 
-    fn get<T: Copy>(self, field: Field<T>) -> T {
+    pub(crate) fn get<T: Copy>(self, field: Field<T>) -> T {
         // SAFETY: `new` was promised such data, and only fields of `abi::callback` come here.
         unsafe { read(self.data, field) }
     }

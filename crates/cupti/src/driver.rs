@@ -43,6 +43,7 @@ functions! {
     cuKernelGetName(*mut *const c_char, usize);
     cuLaunchKernel(*mut c_void, u32, u32, u32, u32, u32, u32, u32, *mut c_void, *const *const u64, *const c_void);
     cuMemAlloc_v2(*mut u64, usize);
+    cuMemGetInfo_v2(*mut usize, *mut usize);
     cuMemcpyDtoH_v2(*mut f32, u64, usize);
     cuMemcpyHtoD_v2(u64, *const f32, usize);
     cuMemsetD32_v2(u64, u32, usize);
@@ -101,6 +102,12 @@ impl Driver {
     pub fn count(self) -> Result<c_int, String> {
         let mut count = 0;
         call!(self, cuDeviceGetCount(&mut count)).map(|()| count)
+    }
+
+    /// The free bytes and all the bytes of the current GPU.
+    pub fn memory_info(self) -> Result<(usize, usize), String> {
+        let (mut free, mut total) = (0, 0);
+        call!(self, cuMemGetInfo_v2(&mut free, &mut total)).map(|()| (free, total))
     }
 
     /// The GPU of this thread's context.

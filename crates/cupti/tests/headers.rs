@@ -58,13 +58,18 @@ fn profiler_assertions(release: &str) -> String {
     lines.join("\n")
 }
 
-/// The launch calls that are read through one declaration must lay their parameters out alike.
-fn launch_twins() -> Vec<Claim> {
+/// The calls that are read through one declaration must lay their parameters out alike.
+fn twins() -> Vec<Claim> {
     let twins = [
         ("cuLaunchKernel_params", "cuLaunchKernel_ptsz_params", 48),
         ("cuLaunchKernel_params", "cuLaunchCooperativeKernel_params", 48),
         ("cuLaunchKernel_params", "cuLaunchCooperativeKernel_ptsz_params", 48),
         ("cuLaunchKernelEx_params", "cuLaunchKernelEx_ptsz_params", 16),
+        ("cuMemAlloc_v2_params", "cuMemAllocManaged_params", 16),
+        ("cuMemAlloc_v2_params", "cuMemAllocAsync_params", 16),
+        ("cuMemAlloc_v2_params", "cuMemAllocAsync_ptsz_params", 16),
+        ("cuMemAlloc_v2_params", "cuMemAllocFromPoolAsync_params", 16),
+        ("cuMemAlloc_v2_params", "cuMemAllocFromPoolAsync_ptsz_params", 16),
         ("cuLaunchGridAsync_params", "cuLaunchGrid_params", 16),
         ("cuLaunchGridAsync_params", "cuLaunch_params", 8),
     ];
@@ -104,7 +109,7 @@ fn check<'a>(release: &str, claims: impl IntoIterator<Item = &'a Claim>) -> Resu
 #[test]
 fn every_declaration_matches_the_headers_of_every_release() {
     for release in RELEASES.split(' ') {
-        check(release, CLAIMS.iter().chain(&launch_twins()))
+        check(release, CLAIMS.iter().chain(&twins()))
             .unwrap_or_else(|errors| panic!("CUPTI {release}:\n{errors}"));
     }
 }

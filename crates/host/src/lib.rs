@@ -9,6 +9,7 @@ pub mod facts;
 pub mod grants;
 pub mod logs;
 pub mod machine;
+pub mod nvml;
 pub mod placement;
 pub mod probe;
 pub mod recording;

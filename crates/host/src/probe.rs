@@ -57,9 +57,7 @@ pub fn ask<T: DeserializeOwned>(
         match &received {
             Ok(line) => {
                 let line = String::from_utf8_lossy(line);
-                if let Some(said) =
-                    line.split_once(MARK).and_then(|(_, json)| serde_json::from_str(json).ok())
-                {
+                if let Some(said) = parse(&line) {
                     answer = Some(said);
                 } else if let Some(error) = line.strip_prefix("error: ") {
                     complaint = format!(" ({error})");
@@ -82,6 +80,11 @@ pub fn ask<T: DeserializeOwned>(
     Ok(Outcome { answer, fault })
 }
 
+/// The answer in a line that a child has printed, if it is one.
+pub fn parse<T: DeserializeOwned>(line: &str) -> Option<T> {
+    serde_json::from_str(line.split_once(MARK)?.1).ok()
+}
+
 /// As [`ask`], for as long as the driver takes.
 pub fn ask_without_timeout<T: DeserializeOwned>(command: Command) -> io::Result<Outcome<T>> {
     ask(command, Duration::MAX, &mut |_| {})
@@ -90,9 +93,14 @@ pub fn ask_without_timeout<T: DeserializeOwned>(command: Command) -> io::Result<
 /// The child calls this first. It then leaves no core file, and ends when its standard input closes, so that it
 /// cannot outlive the one who asked.
 pub fn begin() {
+    begin_with_input(|_| {});
+}
+
+/// As [`begin`], for a child that is told more as it runs, a line at a time.
+pub fn begin_with_input(take: impl FnMut(String) + Send + 'static) {
     let _ = rustix::process::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
     thread::spawn(|| {
-        let _ = io::copy(&mut io::stdin(), &mut io::sink());
+        io::stdin().lines().map_while(Result::ok).for_each(take);
         rustix::process::kill_process(rustix::process::getpid(), Signal::KILL)
     });
 }

@@ -20,6 +20,8 @@ pub struct Plan {
     pub overwrite: Overwrite,
     pub sources: Sources,
     pub operator_ranges: Option<crate::pytorch::OperatorRanges>,
+    /// Whether NVML is asked for their power, clocks and heat.
+    pub samples_gpus: bool,
     pub flush_interval: Duration,
     pub cupti: Option<PathBuf>,
     pub capture: Capture,
@@ -47,6 +49,7 @@ impl Plan {
             overwrite: false.into(),
             sources: Sources::DEFAULT,
             operator_ranges: None,
+            samples_gpus: false,
             flush_interval: DEFAULT_FLUSH_INTERVAL,
             cupti: None,
             capture: Capture::default(),

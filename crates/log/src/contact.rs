@@ -32,14 +32,18 @@ pub fn listen(launcher: &Launcher) -> io::Result<UnixDatagram> {
     Ok(socket)
 }
 
+fn address(launcher: &Launcher) -> io::Result<SocketAddr> {
+    abstract_address(&format!("warplight-{}", launcher.run))
+}
+
 /// An abstract address, which has no file, and so no owner and no path.
 #[cfg(target_os = "linux")]
-fn address(launcher: &Launcher) -> io::Result<SocketAddr> {
+pub fn abstract_address(name: &str) -> io::Result<SocketAddr> {
     use std::os::linux::net::SocketAddrExt;
-    SocketAddr::from_abstract_name(format!("warplight-{}", launcher.run))
+    SocketAddr::from_abstract_name(name)
 }
 
 #[cfg(not(target_os = "linux"))]
-fn address(_: &Launcher) -> io::Result<SocketAddr> {
+pub fn abstract_address(_: &str) -> io::Result<SocketAddr> {
     Err(io::ErrorKind::Unsupported.into())
 }

@@ -165,12 +165,15 @@ pub enum Status {
     /// Since when the process has been waiting for a GPU's counters, and what for. 0 if it is not.
     WaitingSince = 30,
     WaitingFor = 31,
+
+    /// It changes when the facts have more to say of which GPUs the process uses.
+    GpuFacts = 32,
 }
 
 impl Status {
     /// The status words, and after them those of [`crate::collectives`].
     pub(crate) const ROOM: usize = Self::OWN_WORDS + crate::collectives::WORDS;
-    const OWN_WORDS: usize = 32;
+    const OWN_WORDS: usize = 33;
     pub(crate) const COLLECTIVES: std::ops::Range<usize> =
         STATUS_OFFSET / 8 + Self::OWN_WORDS..STATUS_OFFSET / 8 + Self::ROOM;
     /// The words that count what was lost.

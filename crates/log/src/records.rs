@@ -139,6 +139,7 @@ bodies! {
     71 => ApiCall { start: i64, end: i64, thread: u32, correlation: u32 }
     /// `aux`: the type of synchronisation.
     72 => Synchronization { start: i64, end: i64, correlation: u32, context: u32, stream: u32, event: u32 }
+    /// Versions 1 and 2 only. Later ones have a [`TableRow`].
     73 => Allocation {
         time: i64, address: u64, bytes: u64, operation: u32, memory_kind: u32, correlation: u32,
         device: u32, context: u32, stream: u32,

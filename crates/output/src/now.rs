@@ -5,10 +5,11 @@ use warplight_analysis::now::compare::{Awaited, Verdict, awaited_collectives};
 use warplight_analysis::now::{Entered, Process};
 use warplight_analysis::stacked::state_in_words;
 use warplight_core::collectives::{Kind, group_name};
+use warplight_core::metrics::{Metric, THROTTLE_REASONS};
 use warplight_core::tables::labels::{Style, ThreadState};
 use warplight_core::text::{bytes, counted, for_terminal, long_duration, shortened};
 use warplight_report::logs::WriterState;
-use warplight_report::present::{GpuNow, RangeNow, SampledThread};
+use warplight_report::present::{GpuNow, RangeNow, SampledMetrics, SampledThread};
 
 use crate::grid::{Align, Grid};
 
@@ -17,6 +18,8 @@ const PROCESSES: usize = 16;
 const THREADS: usize = 16;
 const RANGES: usize = 12;
 const GROUPS: usize = 8;
+/// Metrics that are older than this are shown with their age.
+const STALE_NS: i64 = 5_000_000_000;
 
 pub struct View {
     /// The session or the report.
@@ -27,9 +30,14 @@ pub struct View {
     pub processes: Vec<Process>,
     /// By host and pid. Some are of processes that have no log, such as a loader's workers.
     pub sampled: Vec<SampledThread>,
+    pub metrics: Vec<SampledMetrics>,
 }
 
 impl View {
+    fn metrics_of(&self, gpu: &GpuNow) -> Option<&SampledMetrics> {
+        self.metrics.iter().find(|metrics| Some(&metrics.uuid) == gpu.uuid.as_ref())
+    }
+
     fn sampled_of(&self, process: &Process) -> &[SampledThread] {
         let is_own = |threads: &&[SampledThread]| is_same(process, &threads[0]);
         self.sampled_by_process().find(is_own).unwrap_or_default()
@@ -80,6 +88,7 @@ pub fn json(view: &View, verdict: &Verdict) -> Value {
             let work = &gpu.latest;
             json!({
                 "device": gpu.device, "name": gpu.name, "busy_share": busy_share(process, gpu), "span_ns": gpu.span_ns,
+                "metrics": view.metrics_of(gpu).map(metrics_json),
                 "latest": {
                     "name": work.name, "stream": work.stream, "start_ns": work.start_ns,
                     "duration_ns": work.end_ns - work.start_ns,
@@ -116,6 +125,33 @@ pub fn json(view: &View, verdict: &Verdict) -> Value {
         "awaited_collectives": awaited_collectives(&view.processes).iter().map(awaited).collect::<Value>(),
     "other_processes": unlogged.collect::<Value>(),
     })
+}
+
+fn metrics_json(metrics: &SampledMetrics) -> Value {
+    let values = metrics.values.iter().map(|(metric, value)| (metric.name().to_owned(), json!(value)));
+    json!({ "sampled_ns": metrics.sampled_ns, "values": values.collect::<serde_json::Map<_, _>>() })
+}
+
+/// Such as `412 W, 71 °C, 1980 MHz`.
+fn metrics_in_words(metrics: &SampledMetrics, now: i64) -> String {
+    let mut parts = Vec::new();
+    for (metric, &value) in &metrics.values {
+        parts.extend(match metric {
+            Metric::Power | Metric::SmClock => Some(format!("{value:.0} {}", metric.unit())),
+            Metric::Temperature => Some(format!("{value:.0} °C")),
+            Metric::SmActive => Some(format!("SMs {value:.0}% active")),
+            Metric::MemoryUsed => Some(format!("{} in use", bytes(value * 1e6))),
+            Metric::HostAvailable => Some(format!("{} of the host's memory available", bytes(value * 1e6))),
+            _ => THROTTLE_REASONS
+                .iter()
+                .find(|(known, _)| known == metric && value > 0.0)
+                .map(|(_, reason)| format!("throttled by {reason}")),
+        });
+    }
+    if now - metrics.sampled_ns > STALE_NS {
+        parts.push(format!("as of {} ago", long_duration(now - metrics.sampled_ns)));
+    }
+    parts.join(", ")
 }
 
 fn collective_json(it: &Entered) -> Value {
@@ -380,6 +416,9 @@ impl Page<'_> {
                 (long_duration(work.end_ns - work.start_ns), long_duration(as_of - work.end_ns));
             let line = format!("  GPU {}  {busy}latest, {ago} ago for {took}: ", gpu.device);
             lines.push(format!("{line}{}", self.fitted(&work.name, line.len())));
+            if let Some(metrics) = self.view.metrics_of(gpu) {
+                lines.push(format!("         {}", metrics_in_words(metrics, self.view.time)));
+            }
         }
         if let Some(overdue) = process.gpu_overdue_ns {
             lines.push(format!(

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use warplight_core::CauseId;
-use warplight_core::tables::{Row, Sample, TABLES};
+use warplight_core::tables::{GpuMetric, Row, Sample, TABLES};
 
 use crate::parquet::count_rows;
 use crate::unconverted::known_by_name;
@@ -47,7 +47,7 @@ impl Inventory {
                 );
                 known_by_name(Path::new(id), Problem::new(CauseId::ReportDamaged, detail))
             });
-            if part.table == Sample::TABLE.name {
+            if [Sample::TABLE.name, GpuMetric::TABLE.name].contains(&part.table) {
                 process.sampler = Some(Sampler::default());
             }
             let stored = process.tables.entry(part.table.to_owned()).or_default();

@@ -40,7 +40,7 @@ pub use import::PassedOver;
 pub use logs::KnownExits;
 pub use process::{
     Busy, Clocks, Cuda, Device, EndedBy, Ending, Exit, ExportFilter, Losses, Named, Problem, Process, Run,
-    Sampler, Stored, Window,
+    Sampler, Stored, Window, gpu_uuid,
 };
 pub use recovery::{conclude, mark_if_complete, recover};
 pub use report::Report;

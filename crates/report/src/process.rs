@@ -164,6 +164,19 @@ pub struct Device {
     pub threads_per_block: u32,
 }
 
+impl Device {
+    /// The reverse of [`gpu_uuid`].
+    pub fn uuid_number(&self) -> Option<u128> {
+        u128::from_str_radix(&self.uuid.strip_prefix("GPU-")?.replace('-', ""), 16).ok()
+    }
+}
+
+/// As `nvidia-smi` writes it.
+pub fn gpu_uuid(number: u128) -> String {
+    let hex = format!("{number:032x}");
+    format!("GPU-{}-{}-{}-{}-{}", &hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..])
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Named {

@@ -33,8 +33,8 @@ const MAX_PROBLEMS: usize = 8;
 /// A log's stream of facts.
 pub type Facts = Arc<Mutex<Stream>>;
 
-pub fn lock(facts: &Facts) -> MutexGuard<'_, Stream> {
-    facts.lock().unwrap_or_else(PoisonError::into_inner)
+pub fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
+    shared.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

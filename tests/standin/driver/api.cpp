@@ -85,6 +85,17 @@ CUmodule parse_ptx(const char* text) {
     return module;
 }
 
+// These two are for one thread at a time.
+auto& mappings() { return immortal<std::map<CUdeviceptr, CUmemGenericAllocationHandle>>(); }
+
+// A handle's memory is freed with its last reference or mapping.
+CUresult hold(CUmemGenericAllocationHandle handle, int change) {
+    if (!is_allocated(handle, 1)) return CUDA_ERROR_INVALID_VALUE;
+    int& holds = immortal<std::map<CUmemGenericAllocationHandle, int>>()[handle];
+    if ((holds += change) == 0) release(handle, knob("STANDIN_HANDLE_RECORDS", 0));
+    return CUDA_SUCCESS;
+}
+
 CUresult blocking_copy(CUdeviceptr device, const void* host, Copy direction, size_t bytes) {
     if (!host || !is_allocated(device, bytes)) return CUDA_ERROR_INVALID_VALUE;
     copy(nullptr, direction, bytes);
@@ -281,9 +292,10 @@ CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* 
 }
 
 CUresult cuMemAlloc_v2(CUdeviceptr* address, size_t bytes) {
-    return run({DRIVER_ID(cuMemAlloc_v2)}, Needs::Context, [&] {
+    cuMemAlloc_v2_params parameters{address, bytes};
+    return run({DRIVER_ID(cuMemAlloc_v2), &parameters}, Needs::Context, [&] {
         if (bytes == 0) return CUDA_ERROR_INVALID_VALUE;
-        if (bytes > gpu::kMemoryBytes) return CUDA_ERROR_OUT_OF_MEMORY;
+        if (bytes > free_bytes()) return CUDA_ERROR_OUT_OF_MEMORY;
         return answer(address, allocate(bytes));
     });
 }
@@ -291,6 +303,58 @@ CUresult cuMemAlloc_v2(CUdeviceptr* address, size_t bytes) {
 CUresult cuMemFree_v2(CUdeviceptr address) {
     return run({DRIVER_ID(cuMemFree_v2)}, Needs::Context,
                [&] { return release(address) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE; });
+}
+
+CUresult cuMemGetInfo_v2(size_t* free, size_t* total) {
+    return run({DRIVER_ID(cuMemGetInfo_v2)}, Needs::Context, [&] {
+        answer(free, free_bytes());
+        return answer(total, gpu::kMemoryBytes);
+    });
+}
+
+CUresult cuMemCreate(CUmemGenericAllocationHandle* handle, size_t bytes, const CUmemAllocationProp* properties,
+                     unsigned long long flags) {
+    cuMemCreate_params parameters{handle, bytes, properties, flags};
+    return run({DRIVER_ID(cuMemCreate), &parameters}, Needs::Context, [&] {
+        if (!handle || !properties || bytes == 0) return CUDA_ERROR_INVALID_VALUE;
+        if (bytes > free_bytes()) return CUDA_ERROR_OUT_OF_MEMORY;
+        *handle = allocate(bytes, knob("STANDIN_HANDLE_RECORDS", 0));
+        return hold(*handle, 1);
+    });
+}
+
+CUresult cuMemRelease(CUmemGenericAllocationHandle handle) {
+    cuMemRelease_params parameters{handle};
+    return run({DRIVER_ID(cuMemRelease), &parameters}, Needs::Context, [&] { return hold(handle, -1); });
+}
+
+CUresult cuMemMap(CUdeviceptr address, size_t bytes, size_t offset, CUmemGenericAllocationHandle handle,
+                  unsigned long long flags) {
+    cuMemMap_params parameters{address, bytes, offset, handle, flags};
+    return run({DRIVER_ID(cuMemMap), &parameters}, Needs::Context, [&] {
+        mappings()[address] = handle;
+        return hold(handle, 1);
+    });
+}
+
+CUresult cuMemUnmap(CUdeviceptr address, size_t bytes) {
+    cuMemUnmap_params parameters{address, bytes};
+    return run({DRIVER_ID(cuMemUnmap), &parameters}, Needs::Context, [&] {
+        auto next = mappings().lower_bound(address);
+        for (; next != mappings().end() && next->first < address + bytes; next = mappings().erase(next)) {
+            hold(next->second, -1);
+        }
+        return CUDA_SUCCESS;
+    });
+}
+
+CUresult cuMemRetainAllocationHandle(CUmemGenericAllocationHandle* handle, void* address) {
+    cuMemRetainAllocationHandle_params parameters{handle, address};
+    return run({DRIVER_ID(cuMemRetainAllocationHandle), &parameters}, Needs::Context, [&] {
+        auto found = mappings().find(CUdeviceptr(address));
+        if (!handle || found == mappings().end()) return CUDA_ERROR_INVALID_VALUE;
+        return hold(*handle = found->second, 1);
+    });
 }
 
 CUresult cuMemcpyHtoD_v2(CUdeviceptr to, const void* from, size_t bytes) {
@@ -380,7 +444,8 @@ CUresult cuGetProcAddress_v2(const char* name, void** function, int version, cuu
         ENTRY(cuFuncGetAttribute), ENTRY(cuMemAlloc), ENTRY(cuMemFree), ENTRY(cuMemcpyHtoD), ENTRY(cuMemcpyDtoH),
         ENTRY(cuMemsetD32), ENTRY(cuLaunchKernel), ENTRY(cuProfilerStart), ENTRY(cuProfilerStop),
         ENTRY(cuStreamBeginCapture), ENTRY(cuStreamEndCapture), ENTRY(cuGraphInstantiateWithFlags),
-        ENTRY(cuGraphLaunch),
+        ENTRY(cuGraphLaunch), ENTRY(cuMemGetInfo), ENTRY(cuMemCreate), ENTRY(cuMemRelease), ENTRY(cuMemMap),
+        ENTRY(cuMemUnmap), ENTRY(cuMemRetainAllocationHandle),
     };
     Call call(CUPTI_CB_DOMAIN_DRIVER_API, CUPTI_DRIVER_TRACE_CBID_cuGetProcAddress);
     if (!name || !function || version <= 0) return call.returns(CUDA_ERROR_INVALID_VALUE);

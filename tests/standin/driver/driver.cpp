@@ -32,6 +32,7 @@ struct State {
     uint32_t last_context_id = 0;
     std::map<CUdevice, CUcontext> primary;
     std::map<CUdeviceptr, uint64_t> allocations;
+    uint64_t allocated_bytes = 0;
     CUdeviceptr next_address = 0x7f00'0000'0000;
 };
 
@@ -274,21 +275,29 @@ void launch_internally(CUstream queue, const Launch& launch, uint64_t duration) 
     tell(&Tracer::internal_launch, slot, called_at);
 }
 
-CUdeviceptr allocate(uint64_t bytes) {
+uint64_t free_bytes() {
+    static const uint64_t of_others = knob("STANDIN_OTHERS_BYTES", 0);
+    std::lock_guard guard(state->lock);
+    return gpu::kMemoryBytes - of_others - state->allocated_bytes;
+}
+
+CUdeviceptr allocate(uint64_t bytes, bool leaves_record) {
     std::unique_lock guard(state->lock);
     CUdeviceptr address = state->next_address;
     state->next_address += (bytes / kAllocationAlignment + 1) * kAllocationAlignment;
     state->allocations[address] = bytes;
+    state->allocated_bytes += bytes;
     guard.unlock();
-    tell(&Tracer::memory, on_host(now()), true, address, bytes);
+    if (leaves_record) tell(&Tracer::memory, on_host(now()), true, address, bytes);
     return address;
 }
 
-bool release(CUdeviceptr address) {
+bool release(CUdeviceptr address, bool leaves_record) {
     std::unique_lock guard(state->lock);
     auto allocation = state->allocations.extract(address);
+    if (allocation) state->allocated_bytes -= allocation.mapped();
     guard.unlock();
-    if (allocation) tell(&Tracer::memory, on_host(now()), false, address, allocation.mapped());
+    if (allocation && leaves_record) tell(&Tracer::memory, on_host(now()), false, address, allocation.mapped());
     return bool(allocation);
 }
 

@@ -81,8 +81,9 @@ void launch_internally(CUstream, const Launch&, uint64_t duration);
 // Asks whether an event or a stream has finished, which leaves the record of a wait.
 void query(CUstream, CUpti_ActivitySynchronizationType);
 
-CUdeviceptr allocate(uint64_t bytes);
-bool release(CUdeviceptr);
+uint64_t free_bytes();
+CUdeviceptr allocate(uint64_t bytes, bool leaves_record = true);
+bool release(CUdeviceptr, bool leaves_record = true);
 bool is_allocated(CUdeviceptr, uint64_t bytes);
 
 }  // namespace standin::driver

@@ -3,6 +3,7 @@
 //! Processes that share a GPU are read into memory together, as a [`timeline`], reduced to the few figures
 //! of [`model`], and dropped. So memory follows the largest rank, not the job.
 
+pub mod condition;
 mod cpu;
 mod damage;
 pub mod filters;
@@ -45,6 +46,7 @@ pub use self::steps::Choice;
 use self::steps::Steps;
 use self::tally::Tallies;
 use self::timeline::LoadedTimeline;
+use crate::memory;
 
 /// How many events an analysis would read. It holds about 60 bytes for each.
 pub fn events(report: &Report) -> u64 {
@@ -68,7 +70,7 @@ pub fn analyze(reports: &[Report], steps: Choice) -> Result<Analysis> {
             }
             let mut counted = vec![false; timeline.cpus.len()];
             for gpu in (0..group.gpus).filter(|&gpu| !timeline.gpus[gpu].is_empty()) {
-                let (process, steps) = progress.study(input, &group, &timeline, gpu);
+                let (process, steps) = progress.study((input, report), &group, &timeline, gpu)?;
                 if !std::mem::replace(&mut counted[process], true) {
                     progress.tallies.add_cpu_time(&timeline, &timeline.cpus[process], steps.as_ref());
                 }
@@ -103,6 +105,7 @@ impl Progress {
     fn finish(mut self, reports: &[Report]) -> Result<Analysis> {
         label(&mut self.gpus);
         self.findings.extend(findings::straggler(&self.gpus, &self.communication));
+        self.findings.extend(findings::slow_clock(&self.gpus));
         self.findings.extend(findings::of_collectives(&self.gpus, &self.communication));
         let (filters, doubts) = (filters::note(reports), self.damage.notes());
         let mut notes: Vec<String> = filters.iter().chain(&doubts).cloned().collect();
@@ -144,8 +147,14 @@ impl Progress {
             ranges,
             lines: Vec::from_iter(self.tallies.lines),
             rooflines: roofline::rooflines(reports)?,
+            memory_peak: None,
         };
         analysis.notes.extend(notes::of_inputs(reports, &analysis));
+        let peaks = memory::peaks(reports)?;
+        analysis.memory_peak = peaks.first().map(|it| it.peak);
+        for report in reports {
+            analysis.notes.extend(memory::post_mortems(report)?.iter().map(memory::PostMortem::in_words));
+        }
         Ok(analysis)
     }
 }

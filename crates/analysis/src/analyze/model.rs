@@ -123,6 +123,8 @@ pub struct Analysis {
     /// In order of file and line. Each file is the short one.
     pub lines: Vec<(SourceLine, LineRow)>,
     pub rooflines: Vec<Roofline>,
+    /// The highest of any process on any GPU.
+    pub memory_peak: Option<crate::memory::Peak>,
 }
 
 pub struct Gpu {
@@ -153,6 +155,7 @@ pub struct Gpu {
     pub busy: Estimate,
     pub busy_per_step: Estimate,
     pub worth: super::worth::Worth,
+    pub condition: super::condition::Condition,
 }
 
 /// The thread that stands for a run with no GPU work.

@@ -3,8 +3,9 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use warplight_report::Process;
+use warplight_report::{Process, Report, Result};
 
+use super::condition::Readings;
 use super::filters::filtered_out;
 use super::findings::{self, View};
 use super::idle::Idle;
@@ -77,11 +78,11 @@ impl Progress {
     /// Gives the process that launched most of its work, and that process's steps.
     pub(super) fn study(
         &mut self,
-        input: usize,
+        (input, report): (usize, &Report),
         group: &ProcessGroup<'_>,
         timeline: &LoadedTimeline,
         gpu: usize,
-    ) -> (usize, Option<Steps>) {
+    ) -> Result<(usize, Option<Steps>)> {
         let ops = &timeline.gpus[gpu][..];
         let (mut counts, mut traced) = (vec![0_usize; timeline.cpus.len()], 0);
         for op in ops {
@@ -95,6 +96,7 @@ impl Progress {
         let (process, devices) = &group.members[owner];
         let number = devices.iter().find(|(_, place)| *place == gpu).map_or(0, |(device, _)| *device);
         let device = process.device(number);
+        let readings = Readings::of(report, process, number)?;
         let filtered_out = filtered_out(timeline, gpu);
         let (steps, error) = self.in_launch_order(timeline, owner, ops, &filtered_out);
 
@@ -149,7 +151,17 @@ impl Progress {
         }
         if steady.recorded() >= MIN_WINDOW_NS {
             let (steps, usage) = (steps.as_ref(), &swept.usage);
-            let view = View { timeline, ops, idle: &idle, window, steady, steps, usage, device };
+            let view = View {
+                timeline,
+                ops,
+                idle: &idle,
+                window,
+                steady,
+                steps,
+                usage,
+                device,
+                readings: &readings,
+            };
             let holds = |id| !self.is_replayed || findings::OF_KERNELS.contains(&id);
             self.findings.extend(findings::of_gpu(&view, place).into_iter().filter(|it| holds(it.id)));
         }
@@ -177,6 +189,7 @@ impl Progress {
             window,
             steady,
             idle_by_range,
+            condition: readings.condition(span, window, times.as_ref()),
             steps: times,
             slice_ns: swept.slice_ns,
             slices: swept.slices,
@@ -184,7 +197,7 @@ impl Progress {
             busy_per_step: busy.mean(),
             worth: Worth::of(timeline, ops, window, device),
         });
-        (owner, steps)
+        Ok((owner, steps))
     }
 
     /// For a run with no GPU work. The first process that has steps stands for it, or else the longest.

@@ -3,7 +3,7 @@
 use warplight_core::text::{counted, duration, percent};
 use warplight_report::stacks::SourceLine;
 
-use super::findings::{COMPUTE_BOUND, MIGRATIONS, STRAGGLER};
+use super::findings::{COMPUTE_BOUND, MIGRATIONS, RETRIES, STRAGGLER};
 use super::model::{Activity, Analysis, Cause, Finding, Gpu, KernelRow, Scope};
 use super::names::{line_name, quoted_kernel, step_name};
 use super::study::MIN_WINDOW_NS;
@@ -53,7 +53,7 @@ const IDLE: [(Cause, Loss, &str); 6] = [
     ),
     (
         Cause::Allocation,
-        loss("Held back by allocation", &["allocation-in-loop", "slow-calls"]),
+        loss("Held back by allocation", &["allocation-in-loop", RETRIES, "slow-calls"]),
         "while the CPU allocates or frees memory",
     ),
     (
@@ -199,6 +199,13 @@ impl Analysis {
         Some(words)
     }
 
+    /// The memory and the power of the GPU that holds most.
+    pub fn condition_in_words(&self) -> Option<String> {
+        let gpu = self.gpus.iter().rev().max_by_key(|gpu| gpu.condition.peak.map(|peak| peak.bytes))?;
+        let words = gpu.condition.in_words()?;
+        Some(if self.gpus.len() > 1 { format!("{}: {words}", gpu.label) } else { words })
+    }
+
     pub fn heading(&self, scope: Scope) -> &'static str {
         match (scope, self.scopes().len()) {
             (_, 1) => "Where the time went",
@@ -225,6 +232,9 @@ impl Analysis {
 
     /// Such as `up to 12 ms a step (30%), 240 ms in all`.
     pub fn bound_in_words(&self, finding: &Finding) -> String {
+        if finding.saving == 0.0 {
+            return "it costs no time yet".into();
+        }
         let (all, share) = (duration(finding.saving), percent(finding.share));
         match self.saving_per_step(finding) {
             Some(each) if each < finding.saving => {
@@ -245,6 +255,9 @@ impl Analysis {
         let line = |(line, time): &(SourceLine, f64)| {
             let function =
                 if line.line.is_some() { format!(" in {}", quoted(&line.function)) } else { String::new() };
+            if *time == 0.0 {
+                return format!("{}{function}", line_name(line));
+            }
             let time =
                 steps.map_or(duration(*time), |count| format!("{} a step", duration(time / count as f64)));
             format!("{}{function}, {time}", line_name(line))
@@ -278,14 +291,19 @@ impl Analysis {
         )
     }
 
-    /// A line for each of the first findings.
+    /// A line for each of the first findings, and for those that are not about time.
     pub fn headlines(&self, most: usize) -> Vec<String> {
         let line = |finding: &Finding| {
             let first = finding.source.first().map(|(line, _)| line_name(line));
             let place = first.filter(|line| !finding.title.contains(line)).map(|line| format!(", at {line}"));
             format!("{}: {}{}", finding.title, self.bound_in_words(finding), place.unwrap_or_default())
         };
-        self.findings.iter().take(most).map(line).collect()
+        let shown = self
+            .findings
+            .iter()
+            .enumerate()
+            .filter(|(place, finding)| *place < most || finding.saving == 0.0);
+        shown.map(|(_, finding)| line(finding)).collect()
     }
 
     /// What the findings' percentages are of.

@@ -12,7 +12,7 @@ pub use warplight_log::collectives::Entered;
 use warplight_log::format::Status;
 use warplight_report::Result;
 use warplight_report::logs::{self, JobLog, RawFiles, WriterState};
-use warplight_report::present::{self, Observer, Present, SampledThread};
+use warplight_report::present::{self, Observer, Present, SampledMetrics, SampledThread};
 
 /// CUPTI's records lag by a flush interval and the queue of work. If none of them comes for this long,
 /// the GPU is not finishing something.
@@ -67,15 +67,28 @@ pub struct JobObserver(HashMap<PathBuf, Observer>);
 
 /// The latest sample of each thread of a job, by host, pid and id.
 pub fn sampled_threads(reports: &[PathBuf]) -> Vec<SampledThread> {
-    let samplers = reports.iter().flat_map(|report| RawFiles::of_running_job(report).samplers);
-    let alive = samplers.filter_map(JobLog::open).filter(|log| log.state().is_alive());
-    let mut threads: Vec<SampledThread> =
-        alive.flat_map(|mut log| present::sampled_threads(&mut log.reader).unwrap_or_default()).collect();
+    let mut threads: Vec<SampledThread> = live_samplers(reports)
+        .flat_map(|mut log| present::sampled_threads(&mut log.reader).unwrap_or_default())
+        .collect();
     threads.sort_by_key(|thread| {
         (thread.host.clone(), thread.pid, thread.id, std::cmp::Reverse(thread.sampled_ns))
     });
     threads.dedup_by_key(|thread| (thread.host.clone(), thread.pid, thread.id));
     threads
+}
+
+/// The latest metrics of each GPU of a job.
+pub fn sampled_metrics(reports: &[PathBuf]) -> Vec<SampledMetrics> {
+    let mut gpus: Vec<SampledMetrics> = live_samplers(reports)
+        .flat_map(|mut log| present::latest_metrics(&mut log.reader).unwrap_or_default())
+        .collect();
+    gpus.sort_by_key(|gpu| std::cmp::Reverse(gpu.sampled_ns));
+    gpus
+}
+
+fn live_samplers(reports: &[PathBuf]) -> impl Iterator<Item = JobLog> {
+    let samplers = reports.iter().flat_map(|report| RawFiles::of_running_job(report).samplers);
+    samplers.filter_map(JobLog::open).filter(|log| log.state().is_alive())
 }
 
 impl JobObserver {

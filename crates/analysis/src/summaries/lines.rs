@@ -6,12 +6,8 @@ use foldhash::HashMap;
 use warplight_report::stacks::{SourceLine, StackId, Stacks};
 use warplight_report::{Report, Result};
 
-use crate::stacked::{each_operation, each_sample, state_in_words};
+use crate::stacked::{each_operation, each_sample, lack_of_line, state_in_words};
 use crate::table::{Cell, Table, TimeUnit};
-
-/// What stands for the function where there is no line, so that the rows still add up to the whole.
-const NO_STACK: &str = "(no stack)";
-const NO_OWN_LINE: &str = "(no line of your own)";
 
 /// A time and a count.
 type Tally = (i128, u64);
@@ -90,10 +86,9 @@ fn of_samples(reports: &[Report]) -> Result<(Stacks, Tallies)> {
 fn table(headings: &str, unit: TimeUnit, stacks: &Stacks, by_stack: Tallies) -> Table {
     let mut by_line: HashMap<Key, Tally> = HashMap::default();
     for ((state, stack), (time, count)) in by_stack {
-        let lack = if stack == StackId::default() { NO_STACK } else { NO_OWN_LINE };
         let SourceLine { file, line, function, .. } = match stacks.line_of(stack) {
             Some(line) => stacks.line(line).clone(),
-            None => SourceLine { function: lack.into(), ..SourceLine::default() },
+            None => SourceLine { function: lack_of_line(stack).into(), ..SourceLine::default() },
         };
         let tally = by_line.entry((state, file, line, function)).or_default();
         *tally = (tally.0 + time, tally.1 + count);

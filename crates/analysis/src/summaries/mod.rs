@@ -3,6 +3,8 @@
 mod cluster;
 pub mod collectives;
 pub mod lines;
+mod memory;
+mod metrics;
 pub mod operators;
 mod projected;
 mod sums;
@@ -45,6 +47,9 @@ catalogue! {
     "module_sum", "PyTorch's modules, by the GPU work that they launched", false => operators::modules;
     "kernel_kind_sum", "Kernels, by kind", false => operators::kernel_kinds;
     "collective_sum", "Collectives, by operation, group and size", false => collectives::table;
+    "memory_sum", "GPU memory, by each process's peak", false => memory::by_process;
+    "memory_line_sum", "Your lines, by the memory that they held at the peak", false => memory::by_line;
+    "gpu_metric_sum", "The GPUs' power, clocks, heat and activity", false => metrics::table;
     "cuda_gpu_trace", "All GPU work, in order", false => traces::gpu;
     "cuda_api_trace", "All CUDA API calls, in order", false => traces::calls;
 }

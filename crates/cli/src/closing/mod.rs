@@ -1,5 +1,6 @@
 //! What is printed when a recording has ended, whichever command made it.
 
+mod memory;
 mod summary;
 
 use std::path::Path;

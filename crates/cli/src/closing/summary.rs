@@ -62,6 +62,7 @@ pub fn print(report: &Report, run: &Run, shown: &Path, gpu_required: bool) -> Re
     if gpus.len() > GPUS {
         say(format_args!("            and {} more GPUs", gpus.len() - GPUS));
     }
+    super::memory::print_lines(report)?;
     let clocks = notes::clocks::lines(report);
     if !clocks.is_empty() {
         say(format_args!("  clocks    {}", clocks.join("\n            ")));
@@ -119,6 +120,7 @@ pub fn print(report: &Report, run: &Run, shown: &Path, gpu_required: bool) -> Re
         };
         say(format_args!("\nnote: no NVTX range was recorded: {why}"));
     }
+    super::memory::print_post_mortems(report, run)?;
     super::sign_off(report, shown, |shown| format!("warplight stats {shown}"));
     Ok(())
 }

@@ -27,7 +27,7 @@ pub struct Args {
     /// Exit with 1 if the step, or with no steps the run, got slower by more than this and beyond the noise
     #[arg(long, value_name = "PERCENT", value_parser = percentage)]
     fail_above: Option<f64>,
-    /// Which time --fail-above limits
+    /// What --fail-above limits
     #[arg(long, value_enum, default_value = "elapsed", requires = "fail_above", ignore_case = true)]
     fail_on: Gated,
     /// List every kernel and range, changed or not
@@ -45,6 +45,8 @@ enum Gated {
     Elapsed,
     /// The time in which the GPUs were busy
     GpuTime,
+    /// The peak of GPU memory
+    Memory,
 }
 
 fn two_inputs(names: clap::Arg) -> clap::Arg {
@@ -70,7 +72,11 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let reports = args.inputs.open_as_timelines_of(1)?;
     reports.iter().for_each(input::warn_reader);
     let runs = analyze_both([&reports[0], &reports[1]], args.step.choice())?;
-    let needs_gpu = runs.iter().any(|run| run.cpu.is_none()) || args.fail_on == Gated::GpuTime;
+    let needs_gpu = match args.fail_on {
+        Gated::Elapsed => runs.iter().any(|run| run.cpu.is_none()),
+        Gated::GpuTime => true,
+        Gated::Memory => false,
+    };
     for (run, name) in runs.iter().zip(names) {
         // A run that recorded nothing must not pass for a fast one.
         if needs_gpu && run.gpus.iter().all(|gpu| gpu.whole.busy() == 0) {
@@ -80,6 +86,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
                 ", only kernel counters; `warplight profile` records a timeline"
             };
             bail!("{} has no GPU work to compare{why}", name.display());
+        }
+        if args.fail_on == Gated::Memory && run.memory_peak.is_none() {
+            bail!("{} has no allocations of GPU memory to compare", name.display());
         }
         args.step.check(run).with_context(|| name.display().to_string())?;
     }
@@ -93,11 +102,23 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     Ok(if passes { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
+fn is_memory_within(diff: &Diff, limit: f64) -> bool {
+    match diff.memory_percent() {
+        Some(rise) if rise <= limit => return true,
+        Some(rise) => console::error(format_args!(
+            "The peak of GPU memory rose by {rise:.2}%, more than the {limit}% allowed"
+        )),
+        None => console::error("The runs' figures of memory are of different kinds, and cannot be compared"),
+    }
+    false
+}
+
 /// Whether the gate passes. It prints an error if not, and a warning if noise leaves the answer in doubt.
 fn is_within(diff: &Diff, gated: Gated, limit: f64) -> bool {
     let (what, change) = match gated {
         Gated::Elapsed => (diff.subject(), &diff.elapsed),
         Gated::GpuTime => ("GPU time", &diff.gpu_time),
+        Gated::Memory => return is_memory_within(diff, limit),
     };
     let (rise, noise) = (change.percent().unwrap_or(0.0), change.noise_percent());
     if diff.lacks_noise() {

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
-use warplight_analysis::now::{JobObserver, compare, sampled_threads};
+use warplight_analysis::now::{JobObserver, compare, sampled_metrics, sampled_threads};
 use warplight_core::shell;
 use warplight_core::units::parse_duration;
 use warplight_launch::session::find::Job;
@@ -81,6 +81,7 @@ fn look(job: &Job, observer: &mut JobObserver) -> Result<View> {
         times_are_bounds,
         processes,
         sampled: sampled_threads(&job.reports),
+        metrics: sampled_metrics(&job.reports),
     })
 }
 

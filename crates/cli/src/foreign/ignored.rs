@@ -10,7 +10,7 @@ type Flag = (&'static str, Option<char>, &'static [&'static str], &'static str);
 
 const OFF: &[&str] = &["none", "false"];
 const ONE_RATE: &str = "`--python-sampling-frequency` sets the rate of all samples";
-const NO_METRICS: &str = "warplight does not sample device metrics";
+
 const NO_PAGE_FAULTS: &str = "page faults are not recorded";
 const ALL_DOMAINS: &str = "every NVTX domain is recorded";
 
@@ -34,11 +34,9 @@ const TIMELINE_FLAGS: &[Flag] = &[
         "native stacks are unwound by their exception tables",
     ),
     ("resolve-symbols", None, &["true", "false"], "native frames are always named"),
-    ("gpu-metrics-device", None, OFF, NO_METRICS),
-    ("gpu-metrics-devices", None, OFF, NO_METRICS),
-    ("gpu-metrics-frequency", None, &[], NO_METRICS),
-    ("gpu-metrics-set", None, &[], NO_METRICS),
-    ("nic-metrics", None, OFF, NO_METRICS),
+    ("gpu-metrics-frequency", None, &[], "GPUs are sampled five times a second"),
+    ("gpu-metrics-set", None, &[], "all that NVML offers is sampled"),
+    ("nic-metrics", None, OFF, "network adapters are not sampled"),
     ("osrt-threshold", None, &[], "system calls are not recorded"),
     ("mpi-impl", None, &[], "MPI calls are not recorded"),
     ("nvtx-domain-include", None, &[], ALL_DOMAINS),
@@ -53,6 +51,7 @@ const LAUNCH_FLAGS: &[Flag] = &[
     ("python-sampling-frequency", None, &[], FOR_LAUNCH),
     ("cudabacktrace", None, &[], FOR_LAUNCH),
     ("pytorch", None, OFF, FOR_LAUNCH),
+    ("gpu-metrics-devices", None, &["all", "cuda-visible"], FOR_LAUNCH),
     ("python-backtrace", None, &[], FOR_LAUNCH),
 ];
 

@@ -17,6 +17,8 @@ pub enum Shape {
     Instant,
     /// It describes an event, and is not drawn on a timeline itself.
     Measurement,
+    /// It is a `value` that holds for its duration, and is drawn as a curve.
+    Series,
     /// It is a frame that other rows name by their `stack`. It has no time, and no filter leaves it out.
     Stack,
 }

@@ -68,7 +68,7 @@ labels! {
         Unknown = "Unknown sync", Event = "Event sync", StreamWaitEvent = "Stream wait sync",
         Stream = "Stream sync", Context = "Context sync",
     }
-    MemoryOperation { Unknown = "Unknown", Allocation = "Allocation", Release = "Release" }
+    MemoryOperation { Unknown = "Unknown", Allocation = "Allocation", Release = "Release", Total = "Total" }
     Api { Runtime = "runtime", Driver = "driver" }
     Style { PushPop = "PushPop", StartEnd = "StartEnd" }
     FrameKind {
@@ -85,6 +85,13 @@ labels! {
         Runnable = "waiting for a core",
         Gil = "waiting for the GIL",
         Blocked = "blocked",
+    }
+}
+
+impl Memory {
+    /// Whether it counts as a GPU's memory.
+    pub fn is_on_gpu(self) -> bool {
+        !matches!(self, Self::Pageable | Self::Pinned)
     }
 }
 

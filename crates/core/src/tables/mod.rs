@@ -111,14 +111,21 @@ declare::tables! { $
         /// The id of the call that waited
         correlation: u32,
     }
-    /// Rows named `Allocation` or `Release`, which `--cuda-memory-usage true` records.
+    /// Rows named `Allocation` or `Release`. A recording with windows or `--keep-last` also has rows named `Total`,
+    /// which say only how much the process holds.
     7 => Allocation in allocations: Instant as "allocation" on "Allocations" {
         /// As in `kernels`
         device: Option<u32>, context: Option<u32>, stream: Option<u32>, correlation: u32,
-        /// Where the memory begins, and its size
+        /// Where the memory begins or, from `cuMemCreate`, its handle; and its size
         address: u64, bytes: i64,
         /// What kind of memory it is
         memory_kind: Memory,
+        /// It is a tensor from PyTorch's pool, and no call of the driver. Only imports have those, and only they have a `thread`.
+        pooled: bool, thread: Option<u32>,
+        /// What the process holds on that GPU afterwards, where the rows do not add up to it, and the size of its pool
+        total_bytes: Option<i64>, reserved_bytes: Option<i64>,
+        /// For an import, an `id` in `stacks`. Other rows have their call's stack.
+        stack: Option<u32>,
     }
     /// Time that CUPTI or the driver spent on its own work, such as `Lazy function loading`.
     8 => Overhead in overheads: Span as "overhead" on "Profiler overhead" {}
@@ -244,5 +251,24 @@ declare::tables! { $
         data_type: Text, reduction: Text,
         /// The root, or the other side of a send
         peer: Option<u32>,
+    }
+
+    /// Allocations that failed for lack of memory, each named after its call. They are kept outside capture windows too.
+    17 => AllocationFailure in allocation_failures: Instant as "allocation_failure" on "Failed allocations" {
+        /// Who asked, and for how much
+        device: Option<u32>, thread: u32, bytes: i64,
+        /// What the GPU had left, and its size
+        free_bytes: Option<i64>, capacity_bytes: Option<i64>,
+        /// An `id` in `stacks`
+        stack: Option<u32>,
+    }
+
+    /// What NVML said of the job's GPUs. `name` is the metric, and a row lasts from the sample before. `process` is
+    /// the sampler's ID.
+    18 => GpuMetric in gpu_metrics: Series as "gpu_metric" on "GPU metrics" {
+        /// An `id` among the `devices` of the sampler's JSON file, which has its UUID
+        gpu: u32,
+        /// Such as 412.5 and `W`
+        value: f64, unit: Text,
     }
 }

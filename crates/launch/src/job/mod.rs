@@ -28,6 +28,7 @@ use crate::ranks::{self, Member, Restarts};
 use crate::session::SessionOwner;
 use crate::signals::Signals;
 use crate::supervise::Supervisor;
+use crate::supervise::health::Health;
 use crate::supervise::recording::Recording;
 #[cfg(target_os = "linux")]
 use crate::supervise::sampling::Sampling;
@@ -229,6 +230,12 @@ impl Running {
             }
             _ => None,
         };
+        let health = match &recording {
+            Some(recording) if plan.samples_gpus => {
+                Health::new(&recording.environment.config, &run, &output.path)
+            }
+            _ => None,
+        };
         let mut schedule = recording.as_mut().and_then(|recording| recording.schedule.take());
         let supervisor = Supervisor {
             pid: run.pid,
@@ -239,6 +246,7 @@ impl Running {
             forwarder,
             recording: recording.as_mut(),
             schedule: schedule.as_mut(),
+            health,
             engine: container.as_ref().and_then(|container| container.engine.as_ref()),
             session: &session,
         };

@@ -63,6 +63,7 @@ pub fn copy_logs(
     let mut waiting: Vec<PathBuf> =
         sources.iter().flat_map(|source| logs::RawFiles::of_running_job(source).all_logs()).collect();
     let (mut unanswered, mut reached) = (Vec::new(), HashMap::new());
+    let mut samplers = 0;
     while !waiting.is_empty() {
         let out_of_time = time_limit.since.elapsed() >= time_limit.in_all;
         for mut log in std::mem::take(&mut waiting).into_iter().filter_map(JobLog::open) {
@@ -79,7 +80,7 @@ pub fn copy_logs(
                 waiting.push(log.path);
                 continue;
             }
-            let Some(excerpt) = choose(&log, behind.is_none()).filter(|_| log.reader.is_capped()) else {
+            let Some(mut excerpt) = choose(&log, behind.is_none()).filter(|_| log.reader.is_capped()) else {
                 continue;
             };
             if (behind.is_some() || state == WriterState::Stopped) && !logs::is_samplers(&log.path) {
@@ -89,6 +90,11 @@ pub fn copy_logs(
                     behind.map(|time| moment - time),
                     time_limit.in_all,
                 ));
+            }
+            // A copy is named after its process and its beginning, and one process may have several logs.
+            if logs::is_samplers(&log.path) {
+                samplers += 1;
+                excerpt.from = excerpt.from.saturating_sub(samplers);
             }
             copy(Excerpt { alive: state.is_alive(), stands_alone: true, ..excerpt }, &mut log, &raw)
                 .with_context(unwritable)?;

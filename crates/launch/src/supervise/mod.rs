@@ -5,6 +5,7 @@ use warplight_core::procfs::Stat;
 use warplight_core::{Identity, Liveness};
 use warplight_report::logs;
 
+use self::health::Health;
 use self::recording::Recording;
 use self::schedule::Schedule;
 use self::watch::Watch;
@@ -15,6 +16,7 @@ use crate::session::SessionOwner;
 use crate::signals::{self, ENDING};
 mod contained;
 pub mod counting;
+pub mod health;
 mod missed;
 pub mod recording;
 #[cfg(target_os = "linux")]
@@ -47,6 +49,7 @@ pub struct Supervisor<'a> {
     pub forwarder: Forwarder,
     pub recording: Option<&'a mut Recording>,
     pub schedule: Option<&'a mut Schedule>,
+    pub health: Option<Health>,
     /// Set if the command is the client of a container engine.
     pub engine: Option<&'a Engine>,
     pub session: &'a SessionOwner,
@@ -110,7 +113,7 @@ impl Supervisor<'_> {
             let program = stragglers.is_none().then_some(self.pid);
             // A program that runs on has taken the signal for something else, such as a reload.
             told_to_end.take_if(|told| program.is_some() && !has_killed && told.elapsed() > GRACE);
-            let left_holds = watch.look(self.logs);
+            let left_holds = watch.look(self.logs, &self.tree, self.health.as_mut());
             if let Some(recording) = &mut self.recording {
                 recording.look(self.logs, &self.tree);
             }

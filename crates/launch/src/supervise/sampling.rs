@@ -21,7 +21,10 @@ impl Sampling {
 
     /// If its log cannot be made, neither can the processes', and they say why.
     pub fn start(config: &Config, tree: &ProcessTree) -> Option<Self> {
-        let (root, raw) = (Root::Children { except: tree.other_children() }, config.report.join(RAW_FOLDER));
+        let (root, raw) = (
+            Root::Children { except: tree.other_children(), witness: tree.witness },
+            config.report.join(RAW_FOLDER),
+        );
         let sampler =
             Sampler::new(config, config.sources.sampling?, root, &raw, config.windows.as_deref(), false)
                 .ok()?;

@@ -10,6 +10,8 @@ use warplight_log::format::Status;
 use warplight_report::logs::{self, JobLog};
 
 use super::counting::Counting;
+use super::health::Health;
+use crate::process::tree::ProcessTree;
 
 pub const INTERVAL: Duration = Duration::from_millis(200);
 
@@ -35,7 +37,7 @@ impl Watch {
     }
 
     /// Stamps the logs of live processes, and gives the count of holds that newly ended ones have left.
-    pub fn look(&mut self, report: &Path) -> u64 {
+    pub fn look(&mut self, report: &Path, tree: &ProcessTree, mut health: Option<&mut Health>) -> u64 {
         if self.last_look.elapsed() < INTERVAL {
             return 0;
         }
@@ -49,7 +51,7 @@ impl Watch {
             if self.ended.contains(&path) {
                 continue;
             }
-            let Some(log) = JobLog::open_as_it_is(path) else { continue };
+            let Some(mut log) = JobLog::open_as_it_is(path) else { continue };
             let is_alive = log.state().is_alive();
             if is_alive {
                 self.counting.look(&log.reader);
@@ -58,12 +60,21 @@ impl Watch {
                 self.ended.insert(log.path);
             } else if is_alive {
                 let _ = log.reader.mark_alive(&log.path);
+                if let Some(health) = &mut health {
+                    health.look_at(&mut log);
+                }
             } else {
                 // Opening it again completes it from its tail. Other hosts can read it whole only after that.
                 let log = JobLog::open(log.path.clone()).unwrap_or(log);
                 holds += log.reader.status(Status::Holds);
+                if let Some(health) = &mut health {
+                    health.forget(&log.path);
+                }
                 self.ended.insert(log.path);
             }
+        }
+        if let Some(health) = health {
+            health.sample(tree);
         }
         holds
     }

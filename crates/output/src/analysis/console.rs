@@ -31,6 +31,9 @@ impl Display for Console<'_> {
         if let Some(steps) = analysis.steps_in_words() {
             self.paragraph(out, "", &steps)?;
         }
+        if let Some(condition) = analysis.condition_in_words() {
+            self.paragraph(out, "", &condition)?;
+        }
         if !analysis.gpus.is_empty() {
             analysis.scopes().iter().try_for_each(|&scope| self.breakdown(scope, out))?;
         }

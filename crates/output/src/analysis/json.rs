@@ -70,6 +70,10 @@ struct GpuJson<'a> {
     cpu_idle_by_range: Vec<IdleInRange<'a>>,
     communication_overlap_percent: Option<f64>,
     work: WorkJson<'a>,
+    peak_memory_bytes: Option<i64>,
+    watts: Option<f64>,
+    joules_per_step: Option<f64>,
+    sm_clock_mhz: Option<f64>,
     steps: Option<StepsJson<'a>>,
 }
 
@@ -141,6 +145,10 @@ impl<'a> GpuJson<'a> {
             cpu_idle_by_range: by_range.collect(),
             communication_overlap_percent: gpu.whole.overlap_percent(),
             work: WorkJson::new(&gpu.worth),
+            peak_memory_bytes: gpu.condition.peak.map(|peak| peak.bytes),
+            watts: gpu.condition.watts,
+            joules_per_step: gpu.condition.joules_per_step,
+            sm_clock_mhz: gpu.condition.sm_clock_mhz,
             steps: gpu.steps.as_ref().map(|steps| StepsJson::new(steps, Some(steady))),
         }
     }

@@ -20,6 +20,11 @@ pub fn json(diff: &Diff) -> String {
         ranges_cpu: diff.ranges_on_cpu.iter().map(NamedChange::new).collect(),
         lines_gpu: diff.lines_on_gpu.iter().map(NamedChange::new).collect(),
         lines_cpu: diff.lines_on_cpu.iter().map(NamedChange::new).collect(),
+        memory: diff.memory.map(|[before_bytes, after_bytes]| MemoryJson {
+            before_bytes,
+            after_bytes,
+            percent: diff.memory_percent().map(|percent| (percent * 100.0).round() / 100.0),
+        }),
         notes: &diff.notes,
     })
 }
@@ -37,7 +42,15 @@ struct DiffJson<'a> {
     ranges_cpu: Vec<NamedChange<'a>>,
     lines_gpu: Vec<NamedChange<'a>>,
     lines_cpu: Vec<NamedChange<'a>>,
+    memory: Option<MemoryJson>,
     notes: &'a [String],
+}
+
+#[derive(Serialize)]
+struct MemoryJson {
+    before_bytes: i64,
+    after_bytes: i64,
+    percent: Option<f64>,
 }
 
 #[derive(Serialize)]

@@ -3,7 +3,7 @@
 use warplight_analysis::analyze::model::Activity;
 use warplight_analysis::analyze::{shortened_kernel, step_name};
 use warplight_analysis::diff::{Change, Diff, Verdict};
-use warplight_core::text::{counted, duration, with_commas, wrapped};
+use warplight_core::text::{bytes, counted, duration, with_commas, wrapped};
 
 use super::word;
 use crate::grid::{Align, Grid};
@@ -102,6 +102,21 @@ fn tables(diff: &Diff, all: bool) -> Vec<Table> {
     }));
     if diff.outside != [0.0; 2] {
         rows.push(bare(diff.outside, "GPU time outside steady steps, in all"));
+    }
+    if let Some(([before, after], percent)) = diff.memory.zip(diff.memory_percent()) {
+        let size = |size: i64| bytes(size as f64);
+        let change =
+            format!("{}{}", if after > before { "+" } else { "" }, size(after.saturating_sub(before)));
+        let percent = if percent.is_finite() { format!("{percent:+.1}%") } else { String::new() };
+        rows.push(vec![
+            String::new(),
+            size(before),
+            size(after),
+            change,
+            percent,
+            String::new(),
+            "GPU memory at its peak".into(),
+        ]);
     }
     let mut tables = vec![Table { title: "Overall".into(), rows, has_names: false, footer: None }];
     let lists = [

@@ -7,6 +7,7 @@ use std::ops;
 use foldhash::HashMap;
 use warplight_analysis::captured;
 use warplight_analysis::projection::{Call, Launches, project};
+use warplight_core::metrics::Metric;
 use warplight_core::tables::labels::{Api, Direction, Launch, Memory, Style};
 use warplight_core::tables::{
     Allocation, ApiCall, GpuWork, Graph, Kernel, Mark, Memcpy, Memset, Range, Row, Shape, Stream,
@@ -38,6 +39,8 @@ pub enum Kind<'a> {
     Range(&'a str),
     Mark(&'a str),
     Projection,
+    /// A new value of its track.
+    Counter(f64),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -54,6 +57,8 @@ pub enum Place {
     Syncs(u32, Option<u32>),
     /// The track that a table declares.
     Track(&'static Track),
+    /// With the device.
+    Counter(u32, Metric),
 }
 
 pub struct Event<'a> {
@@ -179,7 +184,7 @@ pub fn walk(
         walk.gpu_work()?;
         walk.waits_and_allocations()?;
         for_each_table!(Other => {
-            if !is_spelled_out::<Other>() && Other::TABLE.shape != Shape::Measurement {
+            if !is_spelled_out::<Other>() && ![Shape::Measurement, Shape::Series].contains(&Other::TABLE.shape) {
                 walk.by_shape::<Other>()?;
             }
         });
@@ -418,15 +423,16 @@ impl<'a, V: FnMut(&Event<'_>) -> Result<()>> Walk<'a, V> {
                 ("address", Some(Value::Uint(row.address))),
                 ("bytes", int(row.bytes)),
                 ("memory", Some(Value::Text(row.memory_kind.label()))),
+                ("outer correlation", unless_zero(row.correlation)),
+                ("pooled", flag(row.pooled)),
+                ("Total Allocated", row.total_bytes.and_then(int)),
+                ("Total Reserved", row.reserved_bytes.and_then(int)),
             ];
             let track = &Allocation::TABLE.track;
-            (self.visit)(&event!(
-                row,
-                texts,
-                Kind::Other(Shape::Instant, track),
-                Place::Track(track),
-                [&own, &[]]
-            ))
+            let place = row.thread.map_or(Place::Track(track), Place::Thread);
+            let event = event!(row, texts, Kind::Other(Shape::Instant, track), place, [&own, &[]]);
+            let stack = self.stack(row.stack);
+            (self.visit)(&Event { stack, ..event })
         })
     }
 
@@ -435,14 +441,12 @@ impl<'a, V: FnMut(&Event<'_>) -> Result<()>> Walk<'a, V> {
         let track = &R::TABLE.track;
         self.export.each(self.source, |row: &R, texts| {
             let place = row.thread().map_or(Place::Track(track), Place::Thread);
-            let own = own_columns(*row, texts);
-            (self.visit)(&Event::of(
-                row,
-                Kind::Other(R::TABLE.shape, track),
-                place,
-                &texts[row.name()],
-                [&own, &[]],
-            ))
+            let mut own = own_columns(*row, texts);
+            own.retain(|(name, _)| *name != "stack");
+            let event =
+                Event::of(row, Kind::Other(R::TABLE.shape, track), place, &texts[row.name()], [&own, &[]]);
+            let stack = self.stack(row.stack());
+            (self.visit)(&Event { stack, ..event })
         })
     }
 }

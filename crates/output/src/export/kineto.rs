@@ -10,7 +10,7 @@ use warplight_report::{Device, export_notes};
 
 use super::cells::Value;
 use super::events::{Event, Kind, Place, walk};
-use super::{Export, Ids, Out, Result, Source, name_of, notes};
+use super::{Export, Ids, Out, Result, Source, name_of, notes, series};
 
 /// The domains that an import gives to PyTorch's other categories of range.
 const OWN_CATEGORIES: [&str; 2] = ["cpu_op", "python_function"];
@@ -54,6 +54,7 @@ pub fn write(export: &Export<'_>, out: &mut Out<'_>) -> Result<()> {
         |domain| !OWN_CATEGORIES.contains(&domain),
         |source, event| Ok(writer.event(source, event)?),
     )?;
+    series::walk(export, |source, event| Ok(writer.event(source, event)?))?;
     Ok(out.write_all(b"\n]}\n")?)
 }
 
@@ -92,6 +93,15 @@ impl Writer<'_, '_> {
     fn event(&mut self, source: &Source<'_>, event: &Event<'_>) -> io::Result<()> {
         let (lane, start_ns) =
             (self.lane(source, event.place)?, event.start_ns.saturating_sub(self.origin_ns));
+        if let (Kind::Counter(value), Place::Counter(_, metric)) = (event.kind, event.place) {
+            self.begin("C", event.name, lane, start_ns)?;
+            return write!(
+                self.out,
+                ",\"cat\":\"{}\",\"args\":{}}}",
+                category(event.kind),
+                json!({ metric.unit(): value })
+            );
+        }
         let (phase, name) = (if event.is_instant() { "i" } else { "X" }, own_name(event));
         self.begin(phase, name.as_deref().unwrap_or(event.name), lane, start_ns)?;
         self.texts(&[",\"cat\":\"", category(event.kind), "\""])?;
@@ -135,6 +145,7 @@ impl Writer<'_, '_> {
                 (self.gpu(source, on.device)?, Some(on.id), &process.streams)
             }
             Place::Syncs(device, stream) => (self.gpu(source, device)?, stream, &process.streams),
+            Place::Counter(device, _) => (self.gpu(source, device)?, None, &process.streams),
             Place::Track(_) => (source.pid, None, &process.threads),
         };
         let lane = (pid, id.map_or(-1, i64::from));
@@ -195,6 +206,7 @@ fn category(kind: Kind<'_>) -> &str {
         Kind::Memset(_) => "gpu_memset",
         Kind::Graph => "gpu_graph",
         Kind::Sync => "cuda_sync",
+        Kind::Counter(_) => "gpu_metric",
         Kind::Other(_, track) => track.category,
     }
 }

@@ -8,6 +8,7 @@ mod notes;
 mod perfetto;
 mod protobuf;
 mod samples;
+mod series;
 mod sqlite;
 mod window;
 
@@ -134,6 +135,10 @@ impl<'a> Export<'a> {
         write(self, &mut out)?;
         out.flush()?;
         Ok(self.rows_read.get())
+    }
+
+    fn source_of(&self, process: &Process) -> Option<&Source<'a>> {
+        self.sources.iter().find(|source| std::ptr::eq(source.process, process))
     }
 
     fn sorter(&self) -> io::Result<Sorter> {

@@ -22,8 +22,7 @@ pub fn walk(
     {
         let ids = stacks.load(report, sampler)?;
         let logged = report.sampled_by(sampler);
-        let source_of =
-            |process: &Process| export.sources.iter().find(|source| std::ptr::eq(source.process, process));
+
         // By pid, the processes that have no log, each with its pid in the export.
         let mut others: HashMap<u32, (Process, u32)> = HashMap::default();
         let mut outcome = Ok(());
@@ -32,7 +31,7 @@ pub fn walk(
             if outcome.is_err() || !is_of_interest(row, stacks, stack) {
                 return;
             }
-            let source = match logged.get(&row.pid).and_then(|process| source_of(process)) {
+            let source = match logged.get(&row.pid).and_then(|process| export.source_of(process)) {
                 Some(source) => Source { ..*source },
                 None => {
                     let (process, pid) = others.entry(row.pid).or_insert_with(|| {
@@ -63,7 +62,8 @@ pub fn walk(
         })?;
         outcome?;
 
-        let Some(source) = logged.values().filter_map(|process| source_of(process)).min_by_key(|it| it.pid)
+        let Some(source) =
+            logged.values().filter_map(|process| export.source_of(process)).min_by_key(|it| it.pid)
         else {
             continue;
         };

@@ -47,10 +47,12 @@ pub fn contents(report: &Report, run: &Run) -> String {
 /// What the samplers saw, if anything.
 pub fn sampled_line(report: &Report) -> Result<Option<String>> {
     let (mut samples, mut time, mut threads) = (0_u64, 0.0, BTreeSet::new());
-    if report.samplers.len() > SAMPLERS {
-        return Ok(Some(format!("by {}", counted(report.samplers.len() as u64, "sampler", "samplers"))));
+    let samplers: Vec<&Process> =
+        report.samplers.iter().filter(|it| it.stored::<Sample>().rows > 0).collect();
+    if samplers.len() > SAMPLERS {
+        return Ok(Some(format!("by {}", counted(samplers.len() as u64, "sampler", "samplers"))));
     }
-    for sampler in &report.samplers {
+    for sampler in samplers {
         report.scan_process(sampler, select!(Sample { pid, thread, samples, duration_ns }), |batch| {
             for row in batch.rows() {
                 samples += u64::from(row.samples);

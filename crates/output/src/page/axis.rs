@@ -26,3 +26,13 @@ fn on_axis(time: f64, most: f64, step: f64) -> String {
     let places = (-(step / scale).log10().floor()).max(0.0) as usize;
     format!("{:.places$} {unit}", time / scale)
 }
+
+/// The top of a scale that holds this value, and whose middle is round too.
+pub fn round_top(value: f64) -> f64 {
+    let power = 10_f64.powf(value.max(1.0).log10().floor());
+    [1.0, 2.0, 3.0, 4.0, 6.0, 8.0]
+        .map(|it| it * power)
+        .into_iter()
+        .find(|&top| top >= value)
+        .unwrap_or(10.0 * power)
+}

@@ -18,7 +18,7 @@ struct Findings {
 
 struct Card {
     title: Prose,
-    saving: String,
+    saving: Option<String>,
     is_per_step: bool,
     share: String,
     source: Vec<Prose>,
@@ -34,7 +34,7 @@ pub fn section(analysis: &Analysis) -> Section {
         let per_step = analysis.saving_per_step(finding);
         Card {
             title: Prose::new(&finding.title),
-            saving: duration(per_step.unwrap_or(finding.saving)),
+            saving: (finding.saving > 0.0).then(|| duration(per_step.unwrap_or(finding.saving))),
             is_per_step: per_step.is_some(),
             share: percent(finding.share),
             source: analysis.source_in_words(finding).iter().map(|line| Prose::new(line)).collect(),

@@ -4,6 +4,7 @@
 
 mod axis;
 mod breakdown;
+mod curves;
 mod findings;
 mod roofline;
 mod steps;
@@ -70,6 +71,7 @@ pub fn html(analysis: &Analysis, title: &str) -> String {
     }
     sections.extend(analysis.cpu.as_ref().map(breakdown::of_cpu));
     sections.extend(steps::section(&drawn));
+    sections.extend(curves::section(&drawn));
     sections.extend(tables::kinds(analysis));
     sections.extend(analysis.all_rooflines().take(MAX_ROOFLINES).map(roofline::section));
     sections.extend(tables::kernels(analysis));

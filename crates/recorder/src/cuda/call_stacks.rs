@@ -1,23 +1,21 @@
 //! The stacks of CUDA calls and of graphs' nodes, from the callback that captures one to the record that gets it.
 
 use std::cell::Cell;
-use std::hash::Hash;
+
 use std::sync::Mutex;
 
-use foldhash::HashMap;
 use warplight_core::config::CallKinds;
 use warplight_cupti::abi::{domain, event};
 use warplight_cupti::{Cupti, GraphNode, Subscriber};
 use warplight_stacks::tree::EMPTY;
 
+use super::recent::Recent;
 use crate::recorder::Recorder;
 use crate::stacks::{Stacks, Wanted};
 use crate::{lock, nvtx};
 
 /// CUPTI 13.5 has under 900 calls in each domain.
 const CALL_IDS: u32 = 1500;
-/// It fills a hash table of a power of two to the brim.
-const GENERATION: usize = 229_000;
 
 /// What a call's name begins with, after `cu` or `cuda`. The first match wins.
 const FAMILIES: &[(&str, CallKinds)] = &[
@@ -124,6 +122,11 @@ impl CallStacks {
         }
     }
 
+    /// That of the call that this thread is in, also outside a window.
+    pub fn of_current_call(&self) -> Option<u32> {
+        CURRENT.get().map(|call| self.capture(call)).filter(|&stack| stack != EMPTY)
+    }
+
     /// A graph is mostly captured before any window opens, so this does not wait for one.
     pub fn on_node_created(&self, cupti: &Cupti, node: GraphNode) {
         let Some(call) = CURRENT.get() else { return };
@@ -182,32 +185,4 @@ impl CallStacks {
 fn kind_of(call: &str) -> CallKinds {
     let verb = call.strip_prefix("cuda").or_else(|| call.strip_prefix("cu")).unwrap_or(call);
     FAMILIES.iter().find(|(family, _)| verb.starts_with(family)).map_or(CallKinds::NONE, |(_, kind)| *kind)
-}
-
-/// Stacks by key, in bounded memory: those that have gone unused the longest are forgotten.
-#[derive(Default)]
-struct Recent<K> {
-    newer: HashMap<K, u32>,
-    older: HashMap<K, u32>,
-}
-
-impl<K: Copy + Eq + Hash> Recent<K> {
-    fn insert(&mut self, key: K, stack: u32) {
-        if self.newer.len() >= GENERATION {
-            self.older = std::mem::take(&mut self.newer);
-        }
-        self.newer.insert(key, stack);
-    }
-
-    fn take(&mut self, key: K) -> Option<u32> {
-        self.newer.remove(&key).or_else(|| self.older.remove(&key))
-    }
-
-    fn get(&mut self, key: K) -> Option<u32> {
-        self.newer.get(&key).copied().or_else(|| {
-            let stack = self.older.remove(&key)?;
-            self.insert(key, stack);
-            Some(stack)
-        })
-    }
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use warplight_core::CauseId;
 use warplight_cupti::abi::{domain, driver_call, event, runtime_call};
-use warplight_cupti::{Activities, Call, Code, Context, GraphNode};
+use warplight_cupti::{Activities, Call, Code, Context, GraphNode, MemoryEvent};
 use warplight_log::clock;
 use warplight_log::records::{CudaReady, StreamName};
 
@@ -74,6 +74,9 @@ pub unsafe extern "C" fn on_event(_: *mut c_void, domain: u32, id: u32, data: *c
                 let call = unsafe { Call::new(if domain == domain::DRIVER { id } else { 0 }, data) };
                 if domain == domain::DRIVER {
                     counters::on_call(call);
+                    if tracer.recorder.config.sources.allocations && MemoryEvent::CALLS.contains(&id) {
+                        tracer.on_memory_call(call);
+                    }
                 }
                 if let Some(call_stacks) = &tracer.call_stacks {
                     call_stacks.on_call((domain, id), call.correlation(), call.is_entering());

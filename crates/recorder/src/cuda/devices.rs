@@ -17,6 +17,7 @@ pub struct Devices {
     pub visible: BTreeMap<u32, Gpu>,
     /// Those that have had a context.
     pub in_use: BTreeSet<u32>,
+    pub with_logged_context: BTreeSet<u32>,
     judged: BTreeSet<u32>,
     asked_driver: bool,
 }

@@ -176,6 +176,7 @@ impl Tracer {
             if up_to != log.get(Status::CudaUpTo) || flush.is_none() {
                 log.set(Status::CudaMovedAt, began as u64);
             }
+            self.log_totals(up_to.cast_signed());
             log.set(Status::CudaUpTo, up_to);
         }
         log.flush();

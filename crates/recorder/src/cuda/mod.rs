@@ -2,7 +2,8 @@
 //!
 //! `choose` subscribes to the best CUPTI, `setup` turns the records on, `callbacks` is what CUPTI
 //! calls, `sink` copies records to the log, and `flush` is the thread that makes CUPTI deliver them.
-//! `call_stacks` gives calls their stacks. `devices` and `takeover` find out why records do not come.
+//! `call_stacks` gives calls their stacks, and `memory` follows allocations.
+//! `devices` and `takeover` find out why records do not come.
 //!
 //! No callback may take the loader's lock, since a library constructor may be waiting for it. That
 //! rules out `dlopen`, `dlsym`, the standard library's threads and thread-locals with destructors.
@@ -16,12 +17,15 @@ mod counters;
 mod devices;
 mod flush;
 mod gate;
+mod memory;
+mod recent;
 mod requests;
 mod setup;
 mod sink;
 mod sizing;
 mod takeover;
 mod threads;
+mod totals;
 
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32};
@@ -50,6 +54,7 @@ struct Tracer {
     requests: requests::Requests,
     devices: Mutex<devices::Devices>,
     clock: clock::CuptiClock,
+    memory: memory::MemoryState,
     /// `cudaProfilerStart` holds the window open, and has ever been called.
     holds_window: AtomicBool,
     asked_for_window: AtomicBool,

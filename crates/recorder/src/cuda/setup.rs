@@ -8,7 +8,7 @@ use warplight_core::CauseId;
 use warplight_core::config::Trigger;
 use warplight_cupti::abi::{activity_attribute, domain, driver_call, event, kind, runtime_call};
 use warplight_cupti::driver::Driver;
-use warplight_cupti::{Code, Subscriber, Version};
+use warplight_cupti::{Code, MemoryEvent, Subscriber, Version};
 use warplight_log::clock;
 use warplight_log::format::Status;
 use warplight_log::records::{CudaStarted, CuptiLoaded};
@@ -67,6 +67,7 @@ pub fn start(recorder: &'static Recorder, forked_after_cuda: bool) {
         sinks: Default::default(),
         requests: Default::default(),
         devices: Default::default(),
+        memory: Default::default(),
         holds_window: Default::default(),
         asked_for_window: Default::default(),
         last_wanted_call: Default::default(),
@@ -155,6 +156,11 @@ impl Tracer {
         }
         for event in [event::CONTEXT_CREATED, event::CONTEXT_DESTROY_STARTING] {
             let _ = self.cupti.enable_callback(subscriber, domain::RESOURCE, event);
+        }
+        if config.sources.allocations {
+            for call in MemoryEvent::CALLS {
+                let _ = self.cupti.enable_callback(subscriber, domain::DRIVER, call);
+            }
         }
         if let Some(call_stacks) = &self.call_stacks {
             call_stacks.subscribe(&self.cupti, subscriber);

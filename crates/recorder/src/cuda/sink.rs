@@ -138,6 +138,7 @@ impl Tracer {
             capability: [record.get(MAJOR), record.get(MINOR)],
         };
         self.recorder.fact(0, &device, record.name());
+        self.recorder.log.add(Status::GpuFacts, 1);
         let name = String::from_utf8_lossy(record.name()).into_owned();
         let [major, minor] = device.capability;
         lock(&self.devices).visible.insert(device.id, Gpu { name, capability: Capability(major, minor) });
@@ -145,7 +146,11 @@ impl Tracer {
 
     fn log_context(&self, context: u32, device: u32) {
         self.recorder.fact(0, &log::Context { context, device }, b"");
-        lock(&self.devices).in_use.insert(device);
+        let mut devices = lock(&self.devices);
+        devices.in_use.insert(device);
+        if devices.with_logged_context.insert(device) {
+            self.recorder.log.add(Status::GpuFacts, 1);
+        }
     }
 }
 
@@ -242,8 +247,11 @@ impl Sink {
                 );
             }
             kind::MEMORY2 => {
-                let allocation = allocation(record);
-                self.append_if(gate.window_at(allocation.time).is_some(), 0, &allocation);
+                if let Some((row, texts)) = tracer.allocation(record)
+                    && (gate.window_at(row.start_ns).is_some() || tracer.follows_failure(row.start_ns))
+                {
+                    self.stream.append_row(row, &texts);
+                }
             }
             kind::OVERHEAD => self.overhead(gate, record),
             kind::CONTEXT => {
@@ -367,6 +375,7 @@ impl Sink {
         if !gate.admits_call(start, correlation) {
             return;
         }
+
         let aux = id | if domain == domain::DRIVER { DRIVER_API } else { 0 };
         let index = 2 * id as usize + usize::from(domain == domain::DRIVER);
         if self.named_calls.get(index) != Some(&true) {
@@ -400,20 +409,5 @@ fn synchronization(record: Activity<'_>) -> log::Synchronization {
         context: record.get(CONTEXT),
         stream: record.get(STREAM),
         event: record.get(EVENT),
-    }
-}
-
-fn allocation(record: Activity<'_>) -> log::Allocation {
-    use abi::memory::*;
-    log::Allocation {
-        time: record.get(TIME),
-        address: record.get(ADDRESS),
-        bytes: record.get(BYTES),
-        operation: record.get(OPERATION),
-        memory_kind: record.get(MEMORY_KIND),
-        correlation: record.get(CORRELATION),
-        device: record.get(DEVICE),
-        context: record.get(CONTEXT),
-        stream: record.get(STREAM),
     }
 }

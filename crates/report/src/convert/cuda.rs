@@ -5,8 +5,8 @@ use warplight_core::tables::labels::{
     Api, Direction, Launch, MEMSET, Memory, MemoryOperation, Wait, overhead_name,
 };
 use warplight_core::tables::{
-    Allocation, ApiCall, Collective, Graph, Kernel, Memcpy, Memset, Overhead, Row, Sample, Synchronization,
-    Text, encoding,
+    Allocation, ApiCall, Collective, Graph, Kernel, Memcpy, Memset, Overhead, Row, Sample, Shape,
+    Synchronization, Text, encoding,
 };
 use warplight_core::{for_each_table, names};
 use warplight_log::Record;
@@ -295,6 +295,7 @@ impl Deliveries {
             address: found.address,
             bytes: found.bytes.cast_signed(),
             memory_kind: Memory::from_code(found.memory_kind),
+            ..Allocation::default()
         })
     }
 
@@ -310,14 +311,20 @@ impl Deliveries {
         if table == Sample::TABLE.number {
             return push_sample((start_ns, duration_ns), cells, out);
         }
-        let windows = if aux & REAL_TIME == 0 { None } else { out.windows.as_ref() };
-        if windows
-            .is_some_and(|it| it.pieces(start_ns, start_ns.saturating_add(duration_ns)).next().is_none())
+        let mut inside = (start_ns, duration_ns);
+        if let Some(windows) = &out.windows
+            && aux & REAL_TIME != 0
         {
-            return Ok(());
+            let Some((from, to, _)) = windows.pieces(start_ns, start_ns.saturating_add(duration_ns)).next()
+            else {
+                return Ok(());
+            };
+            inside = (from, to - from);
         }
         for_each_table!(Known => {
             if Known::TABLE.number == table {
+                let (start_ns, duration_ns) = if Known::TABLE.shape == Shape::Series { inside } else { (start_ns, duration_ns) };
+                out.facts.stacks.claim(Row::stack(&encoding::decode_with_texts::<Known>(cells, |_| Text::default())));
                 return out.rows.push(|texts| {
                     let mut row: Known = encoding::decode_with_texts(cells, |text| texts.text(text));
                     row.set_times(start_ns, duration_ns);

@@ -8,7 +8,7 @@ use warplight_log::Record;
 use warplight_log::records::{self as log, Body, ClockReading, WindowCalls};
 
 use crate::batch::Name;
-use crate::{Cuda, Device, Problem, Sampler};
+use crate::{Cuda, Device, Problem, Sampler, gpu_uuid};
 
 #[derive(Clone, Default)]
 pub struct Facts {
@@ -106,11 +106,10 @@ fn parse_problem(text: &str) -> Option<Problem> {
 }
 
 fn device(found: &log::Device, name: String) -> Device {
-    let hex = format!("{:032x}", u128::from_be_bytes(found.uuid));
     Device {
         id: found.id,
         name,
-        uuid: format!("GPU-{}-{}-{}-{}-{}", &hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]),
+        uuid: gpu_uuid(u128::from_be_bytes(found.uuid)),
         compute_capability: found.capability,
         memory_bytes: found.memory_bytes,
         memory_bandwidth_kb_per_s: found.bandwidth_kb_per_s,

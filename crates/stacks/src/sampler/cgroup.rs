@@ -59,7 +59,7 @@ impl Cgroup {
                 throttled_ns: total - before,
                 quota_cores: self.quota_cores,
             };
-            output.append(row, &texts);
+            output.log.append(row, &texts);
         }
     }
 

@@ -94,17 +94,17 @@ impl Sampler {
         let mut spent = cpu_time();
         loop {
             let mut wait = (due - clock::monotonic()).max(0);
-            if self.output.has_windows() {
+            if self.output.log.has_windows() {
                 wait = wait.min(WINDOW_POLL_NS);
             }
             let is_stopped = control.wait(Duration::from_nanos(wait as u64));
-            let has_crossed_edge = self.output.follow_windows();
+            let has_crossed_edge = self.output.log.follow_windows();
             if !is_stopped && !has_crossed_edge && clock::monotonic() < due {
                 continue;
             }
             let (now, began) = (clock::realtime(), clock::monotonic());
             let has_paused = !(0..MAX_PAUSE_NS).contains(&(now - last));
-            if is_stopped || has_crossed_edge || has_paused || self.output.is_flush_due(now) {
+            if is_stopped || has_crossed_edge || has_paused || self.output.log.is_flush_due(now) {
                 self.processes
                     .end_runs(if has_paused { last + self.period_ns } else { now }, &mut self.output);
                 self.output.flush(now);
@@ -128,7 +128,7 @@ impl Sampler {
     fn next_period(&mut self, elapsed: i64, cost: i64, seed: i64) -> i64 {
         self.credit_ns = (self.credit_ns + elapsed / CORE_SHARE - cost).clamp(-MAX_PERIOD_NS, BURST_NS);
         let usual =
-            if self.output.is_in_window() { self.period_ns } else { self.period_ns.max(IDLE_PERIOD_NS) };
+            if self.output.log.is_in_window() { self.period_ns } else { self.period_ns.max(IDLE_PERIOD_NS) };
         let period = usual.max(-self.credit_ns * CORE_SHARE).min(MAX_PERIOD_NS);
         let random = (seed.cast_unsigned().wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 33).cast_signed();
         period * 3 / 4 + random % (period / 2)

@@ -197,7 +197,7 @@ impl Process {
             samples,
             held_ns: last - first,
         };
-        output.append(row, &texts);
+        output.log.append(row, &texts);
     }
 
     /// Notices an `exec`, a refusal to be read, and an interpreter that has been loaded.

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
+use std::sync::{Arc, Mutex};
 
 use rustix::process::{Resource, getrlimit};
 use warplight_core::procfs;
@@ -11,6 +12,7 @@ use super::output::Output;
 use super::proc_file::ProcFile;
 use super::process::{Process, Settings};
 use super::{SECOND, cpu_time, may_read_descendants};
+use crate::tree::lock;
 
 /// Looking for new threads takes no more than one part in this many of a core.
 const SEARCH_SHARE: i64 = 200;
@@ -21,7 +23,7 @@ pub enum Root {
     /// This process and its descendants.
     ThisProcess,
     /// This process's descendants, but for these children and theirs.
-    Children { except: Vec<u32> },
+    Children { except: Arc<Mutex<Vec<u32>>>, witness: Option<u32> },
 }
 
 pub struct Processes {
@@ -88,9 +90,10 @@ impl Processes {
         let own_pid = std::process::id();
         let mut pending = match &self.root {
             Root::ThisProcess => vec![own_pid],
-            Root::Children { except } => {
+            Root::Children { except, witness } => {
                 let mut own = children.of(own_pid, procfs::numbered_entries("/proc/self/task"));
-                own.retain(|child| !except.contains(child));
+                let except = lock(except);
+                own.retain(|child| !except.contains(child) && Some(*child) != *witness);
                 own
             }
         };

@@ -4,9 +4,11 @@ mod arithmetic;
 mod collectives;
 mod copies;
 mod fusion;
+mod health;
 mod kernels;
 mod launches;
 mod lines;
+mod memory;
 mod queues;
 mod ranks;
 mod slow_steps;
@@ -21,7 +23,9 @@ use warplight_report::Device;
 use warplight_report::stacks::SourceLine;
 
 pub use self::collectives::of_collectives;
+pub use self::health::slow_clock;
 pub use self::ranks::{Communication, STRAGGLER, straggler};
+use super::condition::Readings;
 use super::cpu::Cpu;
 use super::idle::{Gap, Idle};
 use super::model::{Breakdown, Finding};
@@ -33,7 +37,7 @@ use super::work::{Op, Shape};
 
 /// A finding that could win less than this share of the time is not worth a reader's.
 const MIN_SHARE: f64 = 0.05;
-/// But for slow steps, which hurt more than their sum says.
+/// But for slow steps and retried allocations, which hurt more than their sum says.
 const MIN_SHARE_OF_SLOW_STEPS: f64 = 0.01;
 /// And for the waits of work that is already queued, which are hard to win back.
 const MIN_SHARE_IN_QUEUES: f64 = 0.1;
@@ -46,6 +50,9 @@ const EXAMPLES: usize = 3;
 pub const COMPUTE_BOUND: f64 = 0.8;
 
 const SLOW_STEPS: &str = "slow-steps";
+pub const RETRIES: &str = "allocation-retries";
+/// It costs no time, until it ends the job.
+const MEMORY_GROWTH: &str = "memory-growth";
 const STREAM_WAITS: &str = "stream-waits";
 const LAUNCH_GAPS: &str = "launch-gaps";
 pub const MIGRATIONS: &str = "page-migrations";
@@ -57,7 +64,7 @@ const EXPLAINS: f64 = 0.7;
 type Detector = fn(&View<'_>) -> Option<Draft>;
 
 /// On equal savings the earlier comes first.
-const CATALOGUE: [(&str, Detector); 23] = [
+const CATALOGUE: [(&str, Detector); 27] = [
     (SLOW_STEPS, slow_steps::slow_steps),
     (OF_THREADS[0], threads::starved_loader),
     (OF_THREADS[1], threads::gil_contention),
@@ -66,6 +73,7 @@ const CATALOGUE: [(&str, Detector); 23] = [
     ("cpu-bound", launches::cpu_bound),
     ("slow-calls", stalls::slow_calls),
     ("sync-in-loop", stalls::sync_in_loop),
+    (RETRIES, memory::retries),
     ("allocation-in-loop", stalls::allocation_in_loop),
     ("pageable-copies", copies::pageable),
     ("tiny-copies", copies::tiny),
@@ -81,6 +89,9 @@ const CATALOGUE: [(&str, Detector); 23] = [
     ("matrix-shape", arithmetic::matrix_shapes),
     ("small-grid", kernels::small_grids),
     ("low-occupancy", kernels::low_occupancy),
+    ("throttled", health::throttled),
+    ("idle-sms", health::idle_sms),
+    (MEMORY_GROWTH, memory::growth),
 ];
 
 /// Those that do not depend on the time between kernels.
@@ -97,6 +108,7 @@ pub struct View<'a> {
     pub steps: Option<&'a Steps>,
     pub usage: &'a [Usage],
     pub device: Option<&'a Device>,
+    pub readings: &'a Readings<'a>,
 }
 
 struct Draft {
@@ -115,7 +127,8 @@ impl Draft {
         let saving = saving.min(length as f64);
         let share = saving / length as f64;
         let least = match id {
-            SLOW_STEPS => MIN_SHARE_OF_SLOW_STEPS,
+            SLOW_STEPS | RETRIES => MIN_SHARE_OF_SLOW_STEPS,
+            MEMORY_GROWTH => 0.0,
             STREAM_WAITS | LAUNCH_GAPS => MIN_SHARE_IN_QUEUES,
             _ => MIN_SHARE,
         };

@@ -9,8 +9,8 @@ use std::time::Instant;
 
 use anyhow::Result;
 use warplight_cupti::driver::Driver;
-use warplight_cupti::{Capability, Cupti, nvml};
-use warplight_host::machine::{Cuda, CuptiCopy, Gpu, GpuModes, GpuTest, Module, Nvml, Test};
+use warplight_cupti::{Capability, Cupti};
+use warplight_host::machine::{Cuda, CuptiCopy, Gpu, GpuTest, Module, Test};
 use warplight_host::probe::answer;
 
 use crate::demo::nvtx::Nvtx;
@@ -43,7 +43,7 @@ impl Probe {
         warplight_host::probe::begin();
         match self {
             Self::Module => answer(&Module::gather()),
-            Self::Nvml => probe(modes, |found| &mut found.error),
+            Self::Nvml => probe(warplight_host::nvml::read_modes, |found| &mut found.error),
             Self::Cuda => probe(cuda, |found| &mut found.error),
             Self::Cupti { path, capabilities } => {
                 probe(|found| cupti(found, Cupti::open(path)?, capabilities), |found| &mut found.error)
@@ -70,15 +70,6 @@ fn timed_init(driver: Driver, seconds: &mut Option<f64>) -> Outcome {
     let outcome = driver.init();
     *seconds = Some(began.elapsed().as_millis() as f64 / 1000.0);
     outcome
-}
-
-fn modes(found: &mut Nvml) -> Outcome {
-    let nvml = nvml::Nvml::start()?;
-    found.driver_version = nvml.driver_version();
-    answer(found);
-    let saved = |nvml::Modes { persistence, mig, vgpu }| GpuModes { persistence, mig, vgpu };
-    found.gpus = nvml.gpus().into_iter().map(saved).collect();
-    Ok(())
 }
 
 fn cuda(found: &mut Cuda) -> Outcome {

@@ -82,8 +82,17 @@ pub struct Options {
     /// Record each node of a CUDA graph, or each launch of it as a whole
     #[arg(long, value_enum, default_value = "node", ignore_case = true, help_heading = "CUDA")]
     pub cuda_graph_trace: GraphTrace,
+    /// Sample the power, clocks and heat of the job's GPUs: all or none
+    #[arg(
+        long,
+        alias = "gpu-metrics-device",
+        value_name = "all|none",
+        default_value = "all",
+        help_heading = "CUDA"
+    )]
+    pub gpu_metrics_devices: String,
     /// Record allocations and releases
-    #[arg(long, value_name = "true|false", num_args = 0..=1, default_value = "false", default_missing_value = "true", value_parser = BoolishValueParser::new(), hide_possible_values = true, help_heading = "CUDA")]
+    #[arg(long, value_name = "true|false", num_args = 0..=1, default_value = "true", default_missing_value = "true", value_parser = BoolishValueParser::new(), hide_possible_values = true, help_heading = "CUDA")]
     pub cuda_memory_usage: bool,
     /// How often to collect CUPTI's records, which bounds what a kill loses. 0 is never
     #[arg(long, value_name = "MS", default_value = FLUSH_DEFAULT, value_parser = flush_interval, help_heading = "CUDA")]

@@ -76,6 +76,7 @@ fn plan(options: &Options, command: Vec<OsString>) -> Result<Plan> {
             ..options.stacks.sources()
         },
         operator_ranges: operator_ranges(&options.pytorch),
+        samples_gpus: !names_any(&options.gpu_metrics_devices, &["none", "false"]),
         flush_interval: options.cuda_flush_interval,
         cupti: options.cupti.as_deref().and_then(cupti_path),
         capture: capture(options)?,
@@ -101,6 +102,10 @@ fn plan(options: &Options, command: Vec<OsString>) -> Result<Plan> {
         bail!("`--require {0}` can never be met, because -t leaves {0} out", lane.name());
     }
     Ok(plan)
+}
+
+fn names_any(value: &str, words: &[&str]) -> bool {
+    words.iter().any(|word| value.eq_ignore_ascii_case(word))
 }
 
 fn operator_ranges(chosen: &[PyTorch]) -> Option<OperatorRanges> {
@@ -141,6 +146,11 @@ fn notices(options: &Options) -> Vec<String> {
     }
     if operator_ranges(&options.pytorch).is_some() && !trace::asks_for(&options.trace, Lane::Nvtx) {
         notices.push("ignoring --pytorch: it needs `-t nvtx`".into());
+    }
+    let gpus = &options.gpu_metrics_devices;
+    if !names_any(gpus, &["all", "cuda-visible", "none", "false"]) {
+        notices
+            .push(format!("ignoring --gpu-metrics-devices={gpus}: the GPUs that the job uses are sampled"));
     }
     notices.extend(options.stacks.notices());
     notices.extend(trace::notice(&options.trace));

@@ -21,7 +21,7 @@ use self::wire::{argument, event, interned, packet, trace};
 use super::cells::Value;
 use super::events::{Event, Kind, walk};
 use super::protobuf::Message;
-use super::{Export, Out, Result, Source, samples};
+use super::{Export, Out, Result, Source, samples, series};
 
 /// Once the texts that have an id take this much memory, new ones are written out in place.
 const MAX_INTERNED_BYTES: usize = 24 << 20;
@@ -67,6 +67,7 @@ pub fn write(export: &Export<'_>, out: &mut Out<'_>) -> Result<()> {
     };
     walk(export, Some(&mut stacks), projects, &mut add)?;
     samples::walk(export, &mut stacks, &mut add)?;
+    series::walk(export, &mut add)?;
 
     let sorted = sorter.finish()?;
     let mut sorted = sorted.merge([0])?;
@@ -113,6 +114,10 @@ impl Packets<'_, '_> {
     /// The event's type in one byte, and then its fields other than the track.
     fn encode(&mut self, event: &Event<'_>, body: &mut Message, argument: &mut Message) -> io::Result<()> {
         body.0.clear();
+        if let Kind::Counter(value) = event.kind {
+            body.raw(&[event::COUNTER]).fixed(event::COUNTER_VALUE, value.to_bits());
+            return Ok(());
+        }
         body.raw(&[if event.is_instant() { event::INSTANT } else { event::BEGIN }]);
         self.text(&CATEGORY, category(event.kind), body)?;
         self.text(&NAME, event.name, body)?;
@@ -180,6 +185,7 @@ fn category(kind: Kind<'_>) -> &'static str {
         Kind::Call(Api::Runtime) => "runtime_call",
         Kind::Call(Api::Driver) => "driver_call",
         Kind::Sync => "sync",
+        Kind::Counter(_) => "gpu_metric",
         Kind::Other(_, track) => track.category,
         Kind::Range(_) => "range",
         Kind::Mark(_) => "mark",

@@ -12,6 +12,8 @@ use crate::export::{Source, name_of};
 
 /// Perfetto drops slices that are nested much deeper than this.
 const MAX_DEPTH: usize = 250;
+/// The ranks of a GPU's tracks that come after its streams begin here.
+const LAST_RANKS: u32 = 1 << 30;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Node {
@@ -78,6 +80,9 @@ impl Tracks {
                 thread.number(track::PID, source.pid).number(track::TID, tid).text(track::THREAD_NAME, name)
             }),
             Node::Gpu(_) => track.fill(message).number(track::CHILD_ORDERING, track::BY_RANK),
+            Node::Events(Place::Counter(_, metric)) => track
+                .fill(message)
+                .nested(track::COUNTER, |counter| counter.text(track::UNIT_NAME, metric.unit())),
             Node::Events(_) => track.fill(message),
         })?;
         if let Node::Events(Place::Thread(_)) = node {
@@ -132,7 +137,10 @@ fn position(source: &Source<'_>, node: Node) -> (Option<Node>, String, u32) {
             in_gpu(on.device, stream(on.id) + " ranges", on.id.saturating_mul(2))
         }
         Node::Events(Place::Stream(on)) => in_gpu(on.device, stream(on.id), on.id.saturating_mul(2) | 1),
-        Node::Events(Place::Syncs(device, _)) => in_gpu(device, "Synchronisation".to_owned(), u32::MAX),
+        Node::Events(Place::Syncs(device, _)) => in_gpu(device, "Synchronisation".to_owned(), LAST_RANKS),
+        Node::Events(Place::Counter(device, metric)) => {
+            in_gpu(device, metric.name().to_owned(), LAST_RANKS + 1 + metric as u32)
+        }
     }
 }
 

@@ -21,10 +21,14 @@ pub mod track {
     pub const PROCESS: u32 = 3;
     pub const THREAD: u32 = 4;
     pub const PARENT: u32 = 5;
+    pub const COUNTER: u32 = 8;
     pub const CHILD_ORDERING: u32 = 11;
     pub const RANK: u32 = 12;
     /// A value of the ordering.
     pub const BY_RANK: u64 = 3;
+    // Within a counter.
+    pub const UNIT_NAME: u32 = 6;
+
     // Within a process or thread.
     pub const PID: u32 = 1;
     pub const TID: u32 = 2;
@@ -40,11 +44,13 @@ pub mod event {
     pub const TRACK: u32 = 11;
     pub const CATEGORY: u32 = 22;
     pub const NAME: u32 = 23;
+    pub const COUNTER_VALUE: u32 = 44;
     pub const FLOW: u32 = 47;
     // Values of the type.
     pub const BEGIN: u8 = 1;
     pub const END: u8 = 2;
     pub const INSTANT: u8 = 3;
+    pub const COUNTER: u8 = 4;
 }
 
 pub mod argument {

@@ -36,7 +36,7 @@ impl Database<'_> {
     }
 
     /// A table that the schema has no counterpart of keeps its name and its columns. It is there only if it has rows.
-    fn own_table<R: Row>(&self, source: &Source<'_>) -> Result<()> {
+    pub fn own_table<R: Row>(&self, source: &Source<'_>) -> Result<()> {
         if source.process.stored::<R>().rows == 0 {
             return Ok(());
         }
@@ -139,7 +139,8 @@ impl Database<'_> {
                 start: self.time(row.start_ns), globalPid: process, deviceId: row.device, contextId: row.context,
                 streamId: row.stream, correlationId: row.correlation, address: row.address.cast_signed(),
                 bytes: row.bytes, memKind: memory(row.memory_kind),
-                memoryOperationType: (operation as u32).checked_sub(1),
+                memoryOperationType: (operation as u32).checked_sub(1).filter(|&code| code <= 1),
+                pooled: row.pooled, totalBytes: row.total_bytes, reservedBytes: row.reserved_bytes,
             });
             Ok(())
         })?;

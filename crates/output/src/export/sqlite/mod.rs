@@ -6,6 +6,7 @@ use std::path::Path;
 
 use foldhash::{HashMap, HashSet};
 use rusqlite::{Connection, OpenFlags};
+use warplight_core::tables::GpuMetric;
 use warplight_report::export_notes;
 
 use super::{Export, Ids, Result, Source, notes};
@@ -50,6 +51,11 @@ pub fn write(export: &Export<'_>, path: &Path) -> Result<()> {
     for source in &export.sources {
         database.process(source)?;
         database.events(source)?;
+    }
+    for report in export.reports {
+        for sampler in &report.samplers {
+            database.own_table::<GpuMetric>(&Source { report, process: sampler, pid: sampler.pid })?;
+        }
     }
     Ok(connection.execute_batch("commit")?)
 }

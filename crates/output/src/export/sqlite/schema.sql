@@ -54,7 +54,8 @@ create table CUPTI_ACTIVITY_KIND_RUNTIME (
 );
 create table CUDA_GPU_MEMORY_USAGE_EVENTS (
     start integer, globalPid integer, deviceId integer, contextId integer, address integer, bytes integer,
-    memKind integer, memoryOperationType integer, correlationId integer, streamId integer
+    memKind integer, memoryOperationType integer, correlationId integer, streamId integer,
+    pooled integer, totalBytes integer, reservedBytes integer
 );
 create table PROFILER_OVERHEAD (start integer, end integer, globalTid integer, nameId integer, returnValue integer);
 create table NVTX_EVENTS (

@@ -110,6 +110,7 @@ impl Recent {
             Some(GpuNow {
                 device,
                 name: facts.devices.get(&device).map(|device| device.name.clone()),
+                uuid: facts.devices.get(&device).map(|device| device.uuid.clone()),
                 latest: WorkNow { name, stream: work.stream, start_ns, end_ns },
                 span_ns: until - from,
                 busy_ns,

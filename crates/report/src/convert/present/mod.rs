@@ -1,6 +1,7 @@
 //! What a process is doing, from its log alone: the process need not run, or be on this machine.
 
 mod gpu;
+mod health;
 mod sampled;
 
 use std::collections::BTreeMap;
@@ -14,6 +15,7 @@ use warplight_log::format::Status;
 use warplight_log::records::{Body, Delivery};
 use warplight_log::{Chunk, LogReader};
 
+pub use self::health::{SampledMetrics, gpus_in_use, latest_metrics};
 pub use self::sampled::{SampledThread, sampled_threads};
 use super::facts::Facts;
 use super::timeline::Timeline;
@@ -53,6 +55,7 @@ pub struct RangeNow {
 pub struct GpuNow {
     pub device: u32,
     pub name: Option<String>,
+    pub uuid: Option<String>,
     /// The work that ended last.
     pub latest: WorkNow,
     /// The last [`RECENT_NS`] that CUPTI has delivered, or as much of that as there is.

@@ -36,11 +36,13 @@ pub fn sampled_threads(reader: &mut LogReader) -> io::Result<Vec<SampledThread>>
     let mut latest: BTreeMap<(u32, u32), Sample> = BTreeMap::new();
     for &chunk in of_rows.iter().rev() {
         let mut reaches_back = false;
-        for record in reader.read(chunk, &mut buffer)?.filter(|it| it.aux == Sample::TABLE.number | REAL_TIME)
-        {
+        for record in reader.read(chunk, &mut buffer)? {
             let Some((TableRow { start, end }, cells)) = record.get() else { continue };
             if end < flushed {
                 reaches_back = true;
+                continue;
+            }
+            if record.aux != Sample::TABLE.number | REAL_TIME {
                 continue;
             }
             let row =

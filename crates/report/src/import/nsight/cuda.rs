@@ -181,17 +181,21 @@ impl Import<'_, '_> {
     fn allocations(&mut self) -> Result<()> {
         let columns = [
             "start", "globalPid", "deviceId", "contextId", "streamId", "correlationId",
-            "address", "bytes", "memKind", "memoryOperationType",
+            "address", "bytes", "memKind", "memoryOperationType", "pooled", "totalBytes", "reservedBytes",
         ];
         self.database.each("CUDA_GPU_MEMORY_USAGE_EVENTS", columns, |values| {
-            let [start, process, device, context, stream, correlation, address, bytes, kind, operation] = values;
-            let operation = MemoryOperation::from_code(operation.id().map_or(0, |code| code + 1));
+            let [start, process, device, context, stream, correlation, address, bytes, kind, operation, pooled, total, reserved] = values;
+            let operation = match operation.id() {
+                None if total.integer().is_some() => MemoryOperation::Total,
+                code => MemoryOperation::from_code(code.map_or(0, |code| code + 1)),
+            };
             let row = Allocation {
                 name: self.store.text(operation.label().as_bytes())?,
                 device: device.id(), context: context.id(), stream: stream.id(),
                 correlation: correlation.number(),
                 address: address.integer().unwrap_or(0).cast_unsigned(),
                 bytes: bytes.integer().unwrap_or(0), memory_kind: memory(kind),
+                pooled: pooled.integer() == Some(1), total_bytes: total.integer(), reserved_bytes: reserved.integer(),
                 ..Allocation::default()
             };
             let owner = self.user_of(process, device);

@@ -9,6 +9,8 @@ mod own_tables;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
+use warplight_core::tables::{AllocationFailure, Collective};
+
 use self::database::{Database, Value};
 use super::Advance;
 use super::sorted_rows::Owner;
@@ -67,7 +69,8 @@ pub fn read(path: &Path, store: &mut Store<'_>, advance: Advance<'_>) -> Result<
     import.cuda()?;
     import.nvtx()?;
     import.overheads()?;
-    import.own_table::<warplight_core::tables::Collective>()?;
+    import.own_table::<Collective>()?;
+    import.own_table::<AllocationFailure>()?;
     import.into_trace().map(Ok)
 }
 

@@ -12,7 +12,12 @@ impl Import<'_, '_> {
         let columns: Vec<&str> = ["globalPid", "start", "end"].into_iter().chain(own).collect();
         self.database.each_of(R::TABLE.name, &columns, |values| {
             let (mut row, mut outcome) = (R::default(), Ok(()));
-            let mut cells = [None, None].into_iter().chain(values[3..].iter().copied().map(Some));
+            // An export has no stacks for a row to name.
+            let own = values[3..]
+                .iter()
+                .zip(&columns[3..])
+                .map(|(&value, &name)| (name != "stack").then_some(value));
+            let mut cells = [None, None].into_iter().chain(own);
             row.map_cells(|storage, _| {
                 let value = cells.next()??;
                 match storage {

@@ -117,13 +117,13 @@ fields!(Head {
 
 fields!(Args {
     name: b"name",
-    device: b"device" | b"inDevice",
+    device: b"device" | b"inDevice" | b"Device Id",
     context: b"context" | b"inContext",
     stream: b"stream",
     correlation: b"correlation" | b"outer correlation" | b"correlation_id",
     registers: b"registers per thread",
     shared_bytes: b"shared memory",
-    bytes: b"bytes",
+    bytes: b"bytes" | b"Bytes",
     source_device: b"fromDevice",
     destination_device: b"toDevice",
     graph: b"graph id",
@@ -137,6 +137,10 @@ fields!(Args {
     group_size: b"Group size",
     group_name: b"Process Group Name",
     sequence: b"Seq",
+    device_type: b"Device Type",
+    address: b"Addr" | b"address",
+    total_bytes: b"Total Allocated",
+    reserved_bytes: b"Total Reserved",
     // JAX's, each with pairs such as `regs:16`.
     kernel_details: b"kernel_details",
     copy_details: b"memcpy_details",
@@ -148,6 +152,10 @@ fields!(Args {
     dynamic_shared_bytes: b"dynamic shared memory",
     result: b"result",
     keeps_suffix: b"keeps suffix",
+    memory_kind: b"memory",
+    pooled: b"pooled",
+    free_bytes: b"free_bytes",
+    capacity_bytes: b"capacity_bytes",
 });
 
 /// It is filled again for each event, so that reading allocates nothing.

@@ -2,6 +2,7 @@
 
 mod event;
 mod foreign;
+mod memory;
 mod owners;
 mod rows;
 mod xla;

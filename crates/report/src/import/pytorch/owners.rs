@@ -74,6 +74,13 @@ impl Owners {
         (2 * self.latest as Owner, thread)
     }
 
+    /// The owner of an event that has a process and no thread.
+    pub fn without_thread(&mut self, event: &Event) -> Owner {
+        let (part, pid) = self.process(&event.head.pid);
+        self.enter(part, pid);
+        2 * self.latest as Owner
+    }
+
     /// The owner of an event that has no real pid.
     pub fn on_gpu(&mut self, event: &Event, stream: Option<(u32, u32)>) -> Owner {
         if let Some(part) = self.part(&event.head.pid) {

@@ -11,6 +11,7 @@ use warplight_core::tensors::element_bytes;
 
 use super::event::{Event, Field, Kind};
 use super::foreign::Foreign;
+use super::memory;
 use super::owners::Owners;
 use super::xla::Xla;
 use crate::Result;
@@ -54,8 +55,9 @@ impl<'a, 'b> Rows<'a, 'b> {
                     Mark { name, domain, thread, ..Mark::default() },
                 )?;
             }
+            (b"i" | b"I", None) => memory::take(event, &mut self.owners, self.store)?,
             (b"X" | b"B" | b"b", _) => self.store.leave_out(),
-            // Arrows, counters and PyTorch's own instants.
+            // Arrows and counters.
             _ => {}
         }
         Ok(())

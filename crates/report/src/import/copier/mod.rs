@@ -1,17 +1,20 @@
 //! Moving one process's rows from the sorter into batches, without those whose times are impossible.
 
-use std::cmp::Reverse;
+mod with_stacks;
+
 use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 use warplight_core::tables::labels::Style;
-use warplight_core::tables::{ApiCall, GpuWork, Range, Row, Sample, Shape, Storage, Text};
+use warplight_core::tables::{
+    Allocation, AllocationFailure, ApiCall, GpuWork, Range, Row, Sample, Shape, Storage, Text,
+};
 use warplight_core::{for_each_gpu_table, for_each_table};
 
 use super::impossible::{Bounds, Extent, Overruns, Strays};
 use super::scratch::no_room;
 use super::sorted_rows::{Owner, SortedRows};
-use super::stacks::Sweep;
+
 use super::strings;
 use crate::Result;
 use crate::batch::Batcher;
@@ -52,13 +55,13 @@ impl Copier<'_, '_> {
             .transpose()?;
         for_each_gpu_table!(Work => { self.copy_work::<Work>()? });
         for_each_table!(Other => {
-            let is_swept = self.stacks_of.is_some() && [ApiCall::INDEX, Sample::INDEX].contains(&Other::INDEX);
+            let is_swept = self.stacks_of.is_some() && [ApiCall::INDEX, Sample::INDEX, Allocation::INDEX, AllocationFailure::INDEX].contains(&Other::INDEX);
             if Other::TABLE.shape != Shape::GpuWork && Other::INDEX != Range::INDEX && !is_swept {
                 self.copy(|row: Other| row)?;
             }
         });
         if let Some(pid) = self.stacks_of {
-            self.copy_calls_with_stacks(pid)?;
+            self.copy_with_stacks(pid)?;
         }
 
         // For each thread and domain, the ends of the ranges that are open.
@@ -83,61 +86,6 @@ impl Copier<'_, '_> {
         Ok(unfinished)
     }
 
-    fn copy_calls_with_stacks(&mut self, pid: u32) -> Result<()> {
-        let mut call_stacks = SortedRows::<Sample>::of(self.sorted, self.owners).map_err(no_room)?;
-        let mut ranges = SortedRows::<Range>::of(self.sorted, self.owners).map_err(no_room)?;
-        let mut next = (call_stacks.take().map_err(no_room)?, ranges.take().map_err(no_room)?);
-        let mut sweep = Sweep::new(pid, self.origin);
-        let mut sweep_up_to = |copier: &mut Self, sweep: &mut Sweep, time: i64| -> Result<()> {
-            loop {
-                let order = |start: i64, duration: i64| (start, Reverse(duration));
-                let first_range = next.1.map(|(start, duration, _)| order(start, duration));
-                match next {
-                    (Some((start, duration, row)), _)
-                        if start <= time && first_range.is_none_or(|it| order(start, duration) <= it) =>
-                    {
-                        let frames = copier.text(row.name)?;
-                        sweep.add_call_stack(
-                            row.thread,
-                            (start, start + duration),
-                            &frames,
-                            &mut copier.rows,
-                        )?;
-                        next.0 = call_stacks.take().map_err(no_room)?;
-                    }
-                    (_, Some((start, duration, row))) if start <= time => {
-                        if duration != OPEN && (start != 0 || copier.believes_zeros) {
-                            let (domain, name) = (copier.text(row.domain)?, copier.text(row.name)?);
-                            sweep.add_range(
-                                row.thread,
-                                (start, start + duration),
-                                &domain,
-                                &name,
-                                &mut copier.rows,
-                            )?;
-                        }
-                        next.1 = ranges.take().map_err(no_room)?;
-                    }
-                    _ => return Ok(()),
-                }
-            }
-        };
-        self.copy_with(|copier, call: ApiCall| {
-            let start = call.start_ns - copier.origin;
-            sweep_up_to(copier, &mut sweep, start)?;
-            Ok(ApiCall { stack: sweep.stack_of_call(call.thread, start, &mut copier.rows)?, ..call })
-        })?;
-        sweep_up_to(self, &mut sweep, i64::MAX)?;
-        sweep.finish(&mut self.rows)
-    }
-
-    fn text(&mut self, text: Text) -> Result<Box<str>> {
-        if text == Text::default() {
-            return Ok("".into());
-        }
-        Ok(self.strings.get(text).map_err(no_room)?.text.clone())
-    }
-
     fn read_calls(&mut self, mut strays: Strays) -> Result<Strays> {
         let mut merge = SortedRows::<ApiCall>::of(self.sorted, self.owners).map_err(no_room)?;
         while let Some((.., call)) = merge.take().map_err(no_room)? {
@@ -149,22 +97,24 @@ impl Copier<'_, '_> {
     }
 
     fn copy<R: Row>(&mut self, mut complete: impl FnMut(R) -> R) -> Result<()> {
-        self.copy_with(|_, row| Ok(complete(row)))
-    }
-
-    fn copy_with<R: Row>(&mut self, mut complete: impl FnMut(&mut Self, R) -> Result<R>) -> Result<()> {
         let mut merge = SortedRows::of(self.sorted, self.owners).map_err(no_room)?;
-        while let Some((start, duration, row)) = merge.take().map_err(no_room)? {
-            if start == 0 && !self.believes_zeros {
-                self.impossible += 1;
-                continue;
-            }
-            let duration = if duration == OPEN { self.bounds.end() - start } else { duration };
-            let row = self.timed(row, start, duration);
-            let row = complete(self, row)?;
-            self.put(row)?;
+        while let Some(found) = merge.take().map_err(no_room)? {
+            self.put_if_possible(found, &mut complete)?;
         }
         Ok(())
+    }
+
+    fn put_if_possible<R: Row>(
+        &mut self,
+        (start, duration, row): (i64, i64, R),
+        complete: impl FnOnce(R) -> R,
+    ) -> Result<()> {
+        if start == 0 && !self.believes_zeros {
+            self.impossible += 1;
+            return Ok(());
+        }
+        let duration = if duration == OPEN { self.bounds.end() - start } else { duration };
+        self.put(complete(self.timed(row, start, duration)))
     }
 
     fn copy_work<R: GpuWork>(&mut self) -> Result<()> {
