@@ -37,6 +37,6 @@ def measure(sizes: tuple[int, int] = SIZES) -> Iterator[Figure]:
                     f"Exporting {events / 1e6:g} million {mix} as {kind}",
                     f"{ran.seconds:.1f} s, {ran.peak_mb:.0f} MB, {size:.0f} bytes an event; "
                     f"each takes {growth:.2f} × as long as at {sizes[0] / 1e6:g} million",
-                    "512 MB, 1.5 ×",
-                    ran.peak_mb < 512 and growth <= 1.5,
+                    "512 MB, 1.5 ×" + (", 25 bytes" if kind == "perfetto" else ""),
+                    ran.peak_mb < 512 and growth <= 1.5 and (kind != "perfetto" or size <= 25),
                 )

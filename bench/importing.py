@@ -8,7 +8,7 @@ import statistics
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from .rig import ROOT, TOOLS, WARPLIGHT, Figure, Ran, run
+from .rig import ROOT, TOOLS, WARPLIGHT, Figure, Ran, Word, run
 
 REPEATS = 5
 # The time to load alone: starting Python and importing pandas are not counted against the peer.
@@ -18,6 +18,18 @@ from hta.trace_analysis import TraceAnalysis
 began = time.perf_counter()
 TraceAnalysis(trace_dir="real", include_last_profiler_step=True)
 print(f"seconds={time.perf_counter() - began}")
+"""
+TIMED = """
+import simdjson, sqlite3, sys, time
+began = time.perf_counter()
+%s
+print(f"seconds={time.perf_counter() - began}")
+"""
+SIMDJSON = "simdjson.Parser().load(sys.argv[1])"
+SUMS = """
+for table in ("CUPTI_ACTIVITY_KIND_KERNEL", "CUPTI_ACTIVITY_KIND_RUNTIME", "NVTX_EVENTS"):
+    third = "eventType" if table == "NVTX_EVENTS" else "correlationId"
+    sqlite3.connect(sys.argv[1]).execute(f"select sum(start), sum([end]), sum({third}) from {table}").fetchall()
 """
 # One step as PyTorch writes it. Each operator has a name of its own, which is the worst case.
 STEP = """
@@ -115,7 +127,30 @@ def large(what: str, write: Callable[[Path, int], int], megabytes: int) -> Itera
     )
 
 
+def best(*command: Word) -> Ran:
+    return min((run(*command) for _ in range(3)), key=lambda ran: ran.seconds)
+
+
+def saving(what: str, path: Path, peer: str, script: str, most: float) -> Figure:
+    ours = best(WARPLIGHT, "import", "-f", "true", "-o", "saved", path)
+    theirs = min(
+        run(TOOLS / "venv/bin/python", "-c", TIMED % script, path).value("seconds")
+        for _ in range(3)
+    )
+    path.unlink()
+    return Figure(
+        f"`import` of {what}",
+        f"{ours.seconds:.2f} s, {ours.peak_mb:.0f} MB: {ours.seconds / theirs:.1f} ×",
+        f"{most} × {peer} ({theirs:.2f} s)",
+        ours.seconds <= most * theirs and ours.peak_mb < 512,
+    )
+
+
 def measure() -> Iterator[Figure]:
     yield beside_the_peer("nccl-a100.json.gz", "cuda_gpu_kern_sum")
+    write_pytorch(Path("trace.json"), 175)
+    yield saving("a 175 MB PyTorch trace", Path("trace.json"), "simdjson's load", SIMDJSON, 1)
+    write_export(Path("export.sqlite"), 476)
+    yield saving("10 million events in SQLite", Path("export.sqlite"), "SQLite's sums", SUMS, 3)
     yield from large("a PyTorch trace", write_pytorch, 2000)
     yield from large("an SQLite export", write_export, 1000)

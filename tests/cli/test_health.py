@@ -94,7 +94,8 @@ def test_an_h100_gives_every_metric_everywhere(cuda):
     assert " J a step" in warplight("analyze", "--html", "run.html", "run").stdout
     assert "<figcaption>Power (W)" in Path("run.html").read_text()
 
-    warplight("export", "-t", "perfetto,sqlite,kineto", "run")
+    for kind in ("perfetto", "sqlite", "kineto"):
+        warplight("export", "-t", kind, "run")
     query = "select distinct unit, value from counter join counter_track t on track_id = t.id where t.name = 'power'"
     assert perfetto("run.pftrace", query) == [[("W", 400)]]
     query = "select distinct value from gpu_metrics where name = 'power'"
@@ -163,9 +164,7 @@ def test_nvml_is_left_alone_when_told_to_or_when_no_gpu_is_used(cuda, flags, ops
     ("state", "finding"), [("hot", "throttled"), ("capped", None), ("sparse", "idle-sms")]
 )
 def test_findings_of_one_gpu(cuda, state, finding):
-    report = sampled(
-        cuda, state, "repeat,120 push,step kernel,work,1,25000000 sync sleep,24 pop join"
-    )
+    report = sampled(cuda, state, "repeat,120 push,step kernel,work,1,40000000 sleep,20 pop join")
     found = findings("run")
     assert set(found) & {"throttled", "idle-sms"} == {finding} - {None}
     if state == "hot":

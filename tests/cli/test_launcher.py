@@ -53,7 +53,7 @@ def test_a_server_line_with_a_long_delay_runs_unchanged():
 def test_flags_that_we_only_parse_get_one_line_each():
     flags = """-b lbr --cpuctxsw=process-tree -x false -w false --cuda-event-trace=true --osrt-threshold 9
         --gpu-metrics-device=0 --gpu-metrics-devices=all --nic-metrics=true --sampling-period=9"""
-    assert profile(*flags.split(), "true").stderr.count("warplight: ignoring --") == 10
+    assert profile(*flags.split(), "true").stderr.count("warplight: ignoring --") == 8
 
 
 def test_an_unknown_flag_gets_a_suggestion_and_runs_nothing():

@@ -24,7 +24,7 @@ def port_of(server):
 
 
 def path_of(address):
-    return urllib.parse.urlsplit(address.split("?url=")[1]).path
+    return urllib.parse.urlsplit(address).path + "run.pftrace"
 
 
 def fetch(port, path, method="GET"):
@@ -45,13 +45,14 @@ def browser(status=0):
 def test_with_no_browser_it_prints_the_address_and_the_tunnel():
     with viewing("run") as (server, address):
         port = port_of(server)
-        assert address.startswith("https://ui.perfetto.dev/#!/?url=http://127.0.0.1:9001/")
-        assert address.endswith("/run.pftrace") and "in a browser" in server.stderr.readline()
-        tunnel = f"ssh -N -L 9001:127.0.0.1:{port} {socket.gethostname()}"
+        assert re.fullmatch(rf"http://127.0.0.1:{port}/[0-9a-f]{{32}}/", address)
+        assert "in a browser" in server.stderr.readline()
+        tunnel = f"ssh -N -L {port}:127.0.0.1:{port} {socket.gethostname()}"
         assert server.stderr.readline().strip() == tunnel
+        assert "no browser has asked for the trace yet" in server.stderr.readline()
 
 
-def test_it_serves_the_export_again_and_again_to_that_page_and_nothing_else():
+def test_it_serves_the_export_again_and_again_with_its_page_and_nothing_else():
     warplight("export", "-o", "run.pftrace", "run")
     with viewing("run") as (server, address):
         port, path = port_of(server), path_of(address)
@@ -59,12 +60,10 @@ def test_it_serves_the_export_again_and_again_to_that_page_and_nothing_else():
             for _ in range(2):
                 response, body = fetch(port, path)
                 assert body == Path("run.pftrace").read_bytes()
-                assert response.headers["Access-Control-Allow-Origin"] == "https://ui.perfetto.dev"
-        assert [fetch(port, path, way)[0].status for way in ("HEAD", "OPTIONS", "PUT")] == [
-            200,
-            200,
-            405,
-        ]
+                assert "Access-Control-Allow-Origin" not in response.headers
+        assert [fetch(port, path, way)[0].status for way in ("HEAD", "PUT")] == [200, 404]
+        page = fetch(port, path.removesuffix("run.pftrace"))[1].decode()
+        assert 'src="https://ui.perfetto.dev/"' in page and "postMessage" in page
         for other in ("/", "/run.pftrace", f"{path}/../../run.pftrace", "/status"):
             response, body = fetch(port, other)
             assert (response.status, body) == (404, b"")
@@ -77,7 +76,7 @@ def test_the_browser_gets_the_address():
     with viewing("--ui", OWN_PAGE, "run", env=browser()) as (server, address):
         wait_until(Path("asked").exists)
         assert Path("asked").read_text() == f"--new-tab {address}\n"
-        assert address.startswith(f"{OWN_PAGE}/#!/?url=http://127.0.0.1:{port_of(server)}/")
+        assert address.startswith(f"http://127.0.0.1:{port_of(server)}/")
 
 
 @pytest.mark.parametrize("flags, asked", [([], True), (["--no-browser"], False)])

@@ -1,5 +1,6 @@
 """Headless Chromium, driven through its debugging pipe, and able to reach only the ports given."""
 
+import base64
 import contextlib
 import functools
 import http.server
@@ -9,6 +10,8 @@ import os
 import subprocess
 import tempfile
 import threading
+
+from harness import wait_until
 
 FLAGS = [
     "--headless",
@@ -44,6 +47,17 @@ class Tab:
             assert byte, "Chromium has ended"
             message += byte
         return json.loads(message)
+
+    def open(self, url, width, height):
+        screen = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
+        self.call("Emulation.setDeviceMetricsOverride", **screen)
+        self.call("Page.navigate", url="about:blank")
+        self.call("Page.navigate", url=url)
+        loaded = "location.href != 'about:blank' && document.readyState == 'complete'"
+        wait_until(lambda: self.evaluate(loaded), seconds=120)
+
+    def screenshot(self):
+        return base64.b64decode(self.call("Page.captureScreenshot")["data"])
 
     def evaluate(self, script):
         answer = self.call(

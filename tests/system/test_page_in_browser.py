@@ -6,7 +6,7 @@ from harness import wait_until, warplight
 from timelines import looped
 
 HOSTILE = "</script><img onerror=\"document.title='run'\" src=x>'"
-NAMES = "[...document.querySelectorAll('#kernels tbody tr:not([hidden]) td:first-child')].map(it => it.title)"
+NAMES = "[...document.querySelectorAll('#kernels tbody tr:not([hidden]) td:first-child')].map(it => it.textContent)"
 BACKGROUND = "getComputedStyle(document.body).backgroundColor"
 
 
@@ -51,7 +51,7 @@ def tab(tmp_path_factory):
 
 def test_a_hostile_name_stays_text(tab):
     assert tab.evaluate("document.title") == "<img src=x>.json · warplight"
-    assert tab.evaluate("[document.images.length, document.scripts.length]") == [0, 1]
+    assert tab.evaluate("[document.images.length, document.scripts.length]") == [0, 2]
     for part in (".breakdown", "#findings", "#kernels", "#ranges"):
         assert HOSTILE in tab.evaluate(f"document.querySelector('{part}').innerText")
 

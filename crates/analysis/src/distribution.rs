@@ -21,6 +21,9 @@ pub struct Spread {
     pub max: i64,
     /// The mean of the middle two, for an even count.
     pub median: f64,
+    /// The least values that 90% and 99% of them do not exceed.
+    pub p90: i64,
+    pub p99: i64,
     /// Divides by n - 1, and is 0 for one value.
     pub deviation: f64,
 }
@@ -64,14 +67,21 @@ impl Distribution {
         self.counted.extend(old);
     }
 
-    /// Covers the widest middle share of the values seen so far that is not too sparse.
+    /// Covers as many of the values seen so far as the slots that they pay for can.
     fn place_dense(&mut self) {
-        let distinct = self.counted.len();
-        let bounds = |left_out: usize| (self.counted[left_out].0, self.counted[distinct - 1 - left_out].0);
-        let affordable = |&(low, high): &(i64, i64)| high.abs_diff(low) < SLOTS_PER_VALUE * distinct as u64;
-        if let Some((low, high)) = [0, distinct / 64, distinct / 8].map(bounds).into_iter().find(affordable) {
-            (self.dense_from, self.dense) = (low, vec![0; high.abs_diff(low) as usize + 1]);
+        let slots = SLOTS_PER_VALUE * self.counted.len() as u64;
+        let (mut first, mut covered, mut best) = (0, 0, (0, 0, 0));
+        for &(high, count) in &self.counted {
+            covered += count;
+            while high.abs_diff(self.counted[first].0) >= slots {
+                covered -= self.counted[first].1;
+                first += 1;
+            }
+            best = best.max((covered, self.counted[first].0, high));
         }
+        let (_, low, high) = best;
+        self.dense_from = low;
+        self.dense = vec![0; high.abs_diff(low) as usize + 1];
     }
 
     pub fn spread(mut self) -> Spread {
@@ -91,10 +101,12 @@ impl Distribution {
                 seen += count;
                 seen > rank
             };
-            self.counted.iter().find(reaches).map_or(max, |(value, _)| *value) as f64
+            self.counted.iter().find(reaches).map_or(max, |(value, _)| *value)
         };
         let deviation = if count > 1 { (squares / (count - 1) as f64).sqrt() } else { 0.0 };
-        Spread { min, max, median: nth((count - 1) / 2).midpoint(nth(count / 2)), deviation }
+        let [p90, p99] = [90, 99].map(|percent| nth((count * percent).div_ceil(100) - 1));
+        let median = (nth((count - 1) / 2) as f64).midpoint(nth(count / 2) as f64);
+        Spread { min, max, median, p90, p99, deviation }
     }
 }
 

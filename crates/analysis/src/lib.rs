@@ -12,6 +12,7 @@ mod groups;
 pub mod health;
 pub mod kernels;
 pub mod memory;
+pub mod moment;
 pub mod now;
 mod numbering;
 pub mod occupancy;

@@ -22,6 +22,9 @@ use crate::numbering::Numbering;
 const LATE_CALL_PENALTY: u64 = 1000;
 /// How many levels up a range looks for another of its name.
 const RECURSION_REACH: usize = 256;
+/// A range gets its share on at most this many streams, or on as many as keep all the shares under this many for
+/// each event. Otherwise deep nesting and many streams would multiply.
+const SHARES_AN_EVENT: usize = 8;
 
 /// The outermost call with a correlation id: a runtime call, and not the driver call inside it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -163,7 +166,7 @@ pub struct Projected<'a, T> {
     /// A range with the same tag encloses it.
     pub is_recursive: bool,
     pub gpu: Extent,
-    /// The share of each stream that it used, in order.
+    /// The share of each stream that it used, in order. Of very many, those that it used last.
     pub streams: &'a [(Stream, Extent)],
 }
 
@@ -283,10 +286,15 @@ impl<'a, T: Copy + Eq> Join<'a, T> {
         self.work.sort_unstable_by_key(|work| (work.thread, call(work).start_ns));
         self.spans.sort_unstable_by_key(|span| (thread(span), span.end_ns));
         let (mut sweep, mut streams) = (Sweep::default(), Vec::new());
+        let max_streams = SHARES_AN_EVENT * (self.work.len() + self.spans.len()) / self.spans.len().max(1);
+        let mut merged = (self.streams.values.len() > max_streams).then(Sweep::default);
         for span in &self.spans {
             let is_due = |work: &&Work| (work.thread, call(work).start_ns) < (thread(span), span.end_ns);
             while self.work.get(sweep.passed as usize).filter(is_due).is_some() {
-                sweep.pass(&self.work);
+                sweep.pass(&self.work, self.work[sweep.passed as usize].stream);
+                if let Some(merged) = &mut merged {
+                    merged.pass(&self.work, 0);
+                }
             }
             let first = self.work[..sweep.passed as usize]
                 .partition_point(|work| (work.thread, call(work).start_ns) < (thread(span), span.start_ns));
@@ -294,10 +302,14 @@ impl<'a, T: Copy + Eq> Join<'a, T> {
             streams.extend(
                 sweep
                     .since(first as u32, &self.work)
+                    .take(max_streams)
                     .map(|(stream, extent)| (self.streams.values[stream], extent)),
             );
             streams.sort_unstable_by_key(|&(stream, _)| stream);
-            let whole = streams.iter().map(|&(_, extent)| extent).reduce(Extent::with);
+            let whole = match &merged {
+                Some(merged) => merged.since(first as u32, &self.work).next().map(|(_, extent)| extent),
+                None => streams.iter().map(|&(_, extent)| extent).reduce(Extent::with),
+            };
             if let Some(gpu) = whole {
                 let &Span { start_ns, end_ns, level, children, is_recursive, tag, .. } = span;
                 visit(Projected {
@@ -335,22 +347,22 @@ struct Passed {
 }
 
 impl Sweep {
-    fn pass(&mut self, work: &[Work]) {
+    fn pass(&mut self, work: &[Work], stream: u32) {
         let (place, new) = (self.passed, &work[self.passed as usize]);
         self.passed += 1;
-        self.streams.resize_with(self.streams.len().max(new.stream as usize + 1), Passed::default);
-        let Passed { all, first_to_start, last_to_end } = &mut self.streams[new.stream as usize];
+        self.streams.resize_with(self.streams.len().max(stream as usize + 1), Passed::default);
+        let Passed { all, first_to_start, last_to_end } = &mut self.streams[stream as usize];
         if let Some(previous) = all.last() {
             self.latest.remove(previous);
         }
-        self.latest.insert(place, new.stream as usize);
+        self.latest.insert(place, stream as usize);
         while first_to_start.pop_if(|old| work[*old as usize].start_ns >= new.start_ns).is_some() {}
         while last_to_end.pop_if(|old| work[*old as usize].end_ns <= new.end_ns).is_some() {}
         [all, first_to_start, last_to_end].into_iter().for_each(|places| places.push(place));
     }
 
     fn since(&self, first: u32, work: &[Work]) -> impl Iterator<Item = (usize, Extent)> {
-        self.latest.range(first..).map(move |(_, &stream)| {
+        self.latest.range(first..).rev().map(move |(_, &stream)| {
             let Passed { all, first_to_start, last_to_end } = &self.streams[stream];
             let skipped = |places: &[u32]| places.partition_point(|&place| place < first);
             let head = |places: &[u32]| &work[places[skipped(places)] as usize];

@@ -9,27 +9,36 @@ pub struct Table {
     pub headings: Vec<String>,
     /// What its reader should know.
     pub notes: Vec<String>,
+    /// How many rows [`Self::keep_first`] has taken off.
+    pub left_out: usize,
     length: usize,
     row: Box<dyn Fn(usize) -> Vec<Cell>>,
 }
 
 impl Table {
-    /// `headings` are separated by commas, and `unit` goes where they have `{}`.
+    /// `headings` are separated by commas, and `unit` goes where they have `({})`. An empty one leaves no brackets.
     pub fn new<T: 'static>(
         headings: &str,
         unit: &str,
         items: Vec<T>,
         row: impl Fn(&T) -> Vec<Cell> + 'static,
     ) -> Self {
-        let headings = headings.split(',').map(|heading| heading.replace("{}", unit)).collect();
+        let unit = if unit.is_empty() { String::new() } else { format!(" ({unit})") };
+        let headings = headings.split(',').map(|heading| heading.replace(" ({})", &unit)).collect();
         Self {
             name: "",
             title: "",
             headings,
             notes: Vec::new(),
+            left_out: 0,
             length: items.len(),
             row: Box::new(move |index| row(&items[index])),
         }
+    }
+
+    pub fn keep_first(&mut self, rows: usize) {
+        self.left_out += self.length.saturating_sub(rows);
+        self.length = self.length.min(rows);
     }
 
     pub fn rows(&self) -> impl ExactSizeIterator<Item = Vec<Cell>> {
@@ -45,6 +54,8 @@ pub enum Cell {
     Id(u32),
     /// With its count of decimal places.
     Decimal(f64, usize),
+    /// Nanoseconds, to be shown in whichever unit suits them.
+    Duration(f64),
     /// Possibly the user's, and so possibly hostile.
     Text(String),
 }
@@ -81,11 +92,13 @@ pub enum TimeUnit {
     Microseconds,
     Milliseconds,
     Seconds,
+    /// Each time has the unit that suits it.
+    Readable,
 }
 
 impl TimeUnit {
     pub fn symbol(self) -> &'static str {
-        ["ns", "us", "ms", "s"][self as usize]
+        ["ns", "us", "ms", "s", ""][self as usize]
     }
 
     /// A whole count of nanoseconds. No unit loses any of them.
@@ -97,6 +110,11 @@ impl TimeUnit {
         }
     }
 
+    /// The unit for moments, which need all their digits.
+    pub fn of_moments(self) -> Self {
+        if self == Self::Readable { Self::Seconds } else { self }
+    }
+
     /// The mean, median, least, greatest and deviation.
     pub(crate) fn statistics(self, mean: f64, spread: Spread) -> [Cell; 5] {
         let (min, max) = (self.whole(spread.min.into()), self.whole(spread.max.into()));
@@ -104,6 +122,9 @@ impl TimeUnit {
     }
 
     pub fn fractional(self, nanoseconds: f64) -> Cell {
+        if self == Self::Readable {
+            return Cell::Duration(nanoseconds);
+        }
         let digits = 3 * self as usize;
         Cell::Decimal(nanoseconds / 10_f64.powi(digits as i32), digits.max(1))
     }

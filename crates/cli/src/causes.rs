@@ -14,8 +14,8 @@ pub fn decoded(source: impl Read) -> impl Read {
     encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(source)
 }
 
-/// Prints the causes, likeliest first, or `nothing` if there are none.
-pub fn print(preface: &str, causes: &[Cause], as_json: bool, nothing: &str) -> Result<()> {
+/// Prints the causes, likeliest first, or `nothing` if there are none. As text they stand between `before` and `after`.
+pub fn print([before, after]: &[String; 2], causes: &[Cause], as_json: bool, nothing: &str) -> Result<()> {
     let text = if as_json {
         let causes = causes.iter().map(|it| json!({"id": it.id, "evidence": it.evidence, "fix": it.fix}));
         serde_json::to_string_pretty(&json!({"causes": causes.collect::<Vec<_>>()}))?
@@ -24,7 +24,7 @@ pub fn print(preface: &str, causes: &[Cause], as_json: bool, nothing: &str) -> R
             causes.iter().zip(1..).map(|(cause, number)| format!("{number}. {}", console::described(cause)));
         let body =
             numbered.reduce(|all, next| format!("{all}\n\n{next}")).unwrap_or_else(|| nothing.to_owned());
-        for_terminal_lines(&format!("{preface}{body}")).into_owned()
+        for_terminal_lines(&format!("{before}{body}{after}")).into_owned()
     };
     match writeln!(io::stdout(), "{text}") {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {

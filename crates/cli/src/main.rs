@@ -70,6 +70,9 @@ enum Command {
     /// Summarise a report as a table, CSV or JSON
     #[command(after_help = example("warplight stats run"))]
     Stats(stats::Args),
+    /// Save other profilers' traces as a report, so that they need not be read again
+    #[command(after_help = example("warplight import -o run trace.json.gz"))]
+    Import(import::Args),
     /// Write a report for Perfetto, for SQLite or as a PyTorch trace
     #[command(after_help = example("warplight export -t perfetto run"))]
     Export(export::Args),
@@ -138,7 +141,7 @@ impl Command {
         match self {
             Self::Doctor(args) => args.from.is_some(),
             Self::Stats(_) | Self::Export(_) | Self::View(_) | Self::Analyze(_) | Self::Diff(_) => true,
-            Self::Explain(_) | Self::Fetch(_) | Self::Completions(_) | Self::Manual => true,
+            Self::Import(_) | Self::Explain(_) | Self::Fetch(_) | Self::Completions(_) | Self::Manual => true,
             Self::Kernels(args) => args.import.is_some(),
             _ => false,
         }
@@ -188,6 +191,7 @@ fn main() -> ExitCode {
         Command::Sessions(args) => (sessions::list(&args), 1),
         Command::Shutdown(args) => (shutdown::run(&args), 1),
         Command::Stats(args) => (stats::run(&args), 1),
+        Command::Import(args) => (import::run(&args), 1),
         Command::Export(args) => (export::run(&args), 1),
         Command::View(args) => (view::run(&args), 1),
         Command::Analyze(args) => (analyze::run(&args), 1),

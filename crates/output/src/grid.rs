@@ -2,7 +2,7 @@
 
 use unicode_width::UnicodeWidthStr;
 
-const GAP: usize = 2;
+pub(crate) const GAP: usize = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Align {
@@ -27,10 +27,6 @@ impl Grid {
         for ((_, width), cell) in self.columns.iter_mut().zip(cells) {
             *width = cell.as_ref().width().max(*width);
         }
-    }
-
-    pub fn align(&mut self, column: usize, align: Align) {
-        self.columns[column].0 = align;
     }
 
     pub fn width(&self, column: usize) -> usize {

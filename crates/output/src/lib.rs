@@ -12,3 +12,4 @@ pub mod notes;
 pub mod now;
 pub mod page;
 pub mod tables;
+pub mod view_page;

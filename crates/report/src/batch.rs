@@ -1,6 +1,8 @@
 //! Collecting the rows of all tables into batches.
 
 use std::any::Any;
+use std::collections::hash_map::Entry;
+use std::hash::BuildHasher;
 
 use foldhash::HashMap;
 use warplight_core::tables::{Batch, Cells, Row, TABLES, Text, Texts};
@@ -40,13 +42,20 @@ impl<R: Row> AnyBatch for Batch<R> {
 /// A string that many rows use, with its place in the last batch that needed it.
 #[derive(Clone, Default)]
 pub(crate) struct Name {
-    pub text: Box<str>,
+    pub text: String,
     found: std::cell::Cell<(u64, Text)>,
 }
 
 impl Name {
     pub fn new(text: &str) -> Self {
         Self { text: text.into(), found: Default::default() }
+    }
+
+    /// Makes it another name, in the room that it has.
+    pub fn replace(&mut self, text: &str) {
+        self.text.clear();
+        self.text.push_str(text);
+        self.found.take();
     }
 
     pub fn as_str(&self) -> &str {
@@ -57,7 +66,8 @@ impl Name {
 /// Adds strings to the batch that a row is being made for.
 pub(crate) struct Interner<'a> {
     texts: &'a mut Texts,
-    known: &'a mut HashMap<Box<[u8]>, Text>,
+    /// By their hashes.
+    known: &'a mut HashMap<u64, Text>,
     batch: u64,
 }
 
@@ -67,9 +77,11 @@ impl Interner<'_> {
         if text.is_empty() {
             return Text::default();
         }
-        match self.known.get(text) {
-            Some(&known) => known,
-            None => *self.known.entry(text.into()).or_insert(self.texts.add(text)),
+        let hash = self.known.hasher().hash_one(text);
+        let is_same = |known: &str| known.as_bytes() == text || known == String::from_utf8_lossy(text);
+        match self.known.entry(hash) {
+            Entry::Occupied(known) if is_same(&self.texts[*known.get()]) => *known.get(),
+            entry => *entry.insert_entry(self.texts.add(text)).get(),
         }
     }
 
@@ -84,7 +96,7 @@ impl Interner<'_> {
 
 struct Open {
     batch: Box<dyn AnyBatch>,
-    known: HashMap<Box<[u8]>, Text>,
+    known: HashMap<u64, Text>,
     number: u64,
 }
 

@@ -25,6 +25,7 @@ mod process;
 mod recovery;
 mod report;
 mod samples;
+mod save;
 mod scan;
 pub mod sorter;
 pub mod stacks;
@@ -36,7 +37,7 @@ mod unconverted;
 pub use convert::present;
 pub use error::{Error, Result, cause_of_write};
 pub use filter::Filter;
-pub use import::PassedOver;
+pub use import::{PassedOver, stem};
 pub use logs::KnownExits;
 pub use process::{
     Busy, Clocks, Cuda, Device, EndedBy, Ending, Exit, ExportFilter, Losses, Named, Problem, Process, Run,
@@ -44,6 +45,7 @@ pub use process::{
 };
 pub use recovery::{conclude, mark_if_complete, recover};
 pub use report::Report;
+pub use threads::Task;
 pub use timeline::{Alignment, Basis, HostClock, JobAlignment};
 
 /// The version of the report format that this release writes, and the newest that it reads. Added

@@ -127,7 +127,7 @@ impl Report {
             sources.extend(report.sources);
         }
         let mut report =
-            Self { sources, passed_over, _scratch: Some(scratch), ..Self::new(tables, processes, runs) };
+            Self { sources, passed_over, scratch: Some(scratch), ..Self::new(tables, processes, runs) };
         Self::drop_copies(&mut [&mut report])?;
         Ok(report)
     }

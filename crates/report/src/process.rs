@@ -32,10 +32,10 @@ pub struct Process {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub merged_part: Option<String>,
     /// Set if that file is an export of warplight's: how far it moved the times from the host's clock.
-    #[serde(skip)]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub export_shift_ns: Option<i64>,
     /// Set if that file is a filtered export of warplight's.
-    #[serde(skip)]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub export_filter: Option<ExportFilter>,
     pub began_ns: i64,
     /// The last moment at which it is known to have been recording.

@@ -5,22 +5,20 @@
 
 use std::collections::HashMap;
 use std::fs::{self, File};
+use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::mpsc;
-use std::{io, thread};
 
 use warplight_core::CauseId;
 use warplight_core::progress::Progress;
 use warplight_core::tables::TABLES;
 use warplight_log::{suits_mappings, tail};
 
-use crate::batch::{AnyBatch, Batcher};
+use crate::batch::Batcher;
 use crate::convert::{Snapshot, open_log};
 use crate::folder;
 use crate::job::{self, RECEIPTS};
 use crate::logs::{self, KnownExits, RawFiles};
 use crate::parquet::{TableWriters, write_empty};
-use crate::threads::join;
 use crate::unconverted::{self, FoundLog};
 use crate::{Error, Problem, Process, Result, Run, cause_of_write};
 
@@ -150,23 +148,12 @@ impl Drop for Turn {
     }
 }
 
-/// Decodes on this thread while another encodes.
 fn write_tables(
     snapshot: &Snapshot,
     mut writers: TableWriters<'_>,
     advance: &mut dyn FnMut(f64),
 ) -> Result<Process> {
-    let (sender, receiver) = mpsc::sync_channel::<Box<dyn AnyBatch>>(1);
-    let here = Path::new("a conversion thread");
-    let mut process = thread::scope(|scope| {
-        let encode = || receiver.into_iter().try_for_each(|batch| writers.write(&*batch));
-        let encoder = thread::Builder::new().spawn_scoped(scope, encode).map_err(Error::write(here))?;
-        let mut send =
-            move |batch| sender.send(batch).map_err(|_| Error::write(here)(io::ErrorKind::BrokenPipe.into()));
-        let decoded = snapshot.decode(Batcher::new(|_| true, &mut send), advance);
-        drop(send);
-        join(encoder).and(decoded)
-    })?;
+    let mut process = writers.write_all(|sink| snapshot.decode(Batcher::new(|_| true, sink), advance))?;
     for (table, checksums) in TABLES.iter().map(|table| table.name).zip(writers.finish()?) {
         if let Some(stored) = process.tables.get_mut(table) {
             stored.parts = checksums.len() as u32;
@@ -179,9 +166,13 @@ fn write_tables(
 /// Ends a launcher's work on a report: records its run, and gives each empty table a file.
 pub fn conclude(report: &Path, run: &Run) -> Result<()> {
     folder::note_run(report, run)?;
+    add_empty_tables(report, &run.id)
+}
+
+pub(crate) fn add_empty_tables(report: &Path, owner: &str) -> Result<()> {
     for (index, table) in TABLES.iter().enumerate() {
         if !folder::has_part(report, table.name) {
-            write_empty(report, &run.id, index)?;
+            write_empty(report, owner, index)?;
         }
     }
     Ok(())

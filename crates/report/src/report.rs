@@ -25,7 +25,7 @@ pub struct Report {
     pub passed_over: Vec<PassedOver>,
     pub(crate) tables: TableReader,
     /// Holds the tables of imported traces.
-    pub(crate) _scratch: Option<Scratch>,
+    pub(crate) scratch: Option<Scratch>,
     pub(crate) origin_ns: i64,
     pub(crate) compiled_filter: CompiledFilter,
     pub(crate) sources: Vec<Source>,
@@ -42,7 +42,7 @@ impl Report {
             runs,
             passed_over: Vec::new(),
             tables,
-            _scratch: None,
+            scratch: None,
             origin_ns: 0,
             compiled_filter: CompiledFilter::default(),
             sources: Vec::new(),

@@ -14,6 +14,9 @@ use std::os::unix::fs::FileExt;
 
 use foldhash::HashMap;
 use warplight_core::tables::encoding::{put_varint, take_varint};
+use zstd::bulk::Decompressor;
+
+use crate::threads::Task;
 
 const BLOCK_BYTES: usize = 32 << 10;
 const RUN_BYTES: usize = 24 << 20;
@@ -39,65 +42,79 @@ struct Entry {
     offset: u32,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Compression {
-    Off,
-    Zstd,
-}
-
 pub struct Sorter {
     run_bytes: usize,
+    gathered: Gathered,
+    /// Sorts and writes the events before those, and gives their room back.
+    spilling: Option<Task<io::Result<(Sorted, Gathered)>>>,
+}
+
+#[derive(Default)]
+struct Gathered {
     entries: Vec<Entry>,
     bodies: Vec<u8>,
-    spilled: Sorted,
 }
 
 /// The runs on disk.
 pub struct Sorted {
     file: File,
     length: u64,
-    compression: Compression,
     /// By partition.
     runs: HashMap<u32, Vec<Range<u64>>>,
 }
 
 impl Sorter {
-    pub fn new(file: File, compression: Compression) -> Self {
-        let spilled = Sorted { file, length: 0, compression, runs: HashMap::default() };
-        Self { run_bytes: RUN_BYTES, entries: Vec::new(), bodies: Vec::new(), spilled }
+    pub fn new(file: File) -> Self {
+        let sorted = Sorted { file, length: 0, runs: HashMap::default() };
+        Self {
+            run_bytes: RUN_BYTES,
+            gathered: Gathered::default(),
+            spilling: Some(Task::done(Ok((sorted, Gathered::default())))),
+        }
     }
 
     /// Each partition can be read back without the others.
     #[inline]
     pub fn push(&mut self, partition: u32, key: Key, body: &[u8]) -> io::Result<()> {
         let Key { group, start_ns, duration_ns, rank } = key;
-        self.entries.push(Entry {
-            partition,
-            group,
-            start_ns,
-            duration_ns,
-            rank,
-            offset: self.bodies.len() as u32,
-        });
-        put_varint(body.len() as u128, &mut self.bodies);
-        self.bodies.extend_from_slice(body);
-        if size_of_val(&self.entries[..]) + self.bodies.len() > self.run_bytes {
+        let Gathered { entries, bodies } = &mut self.gathered;
+        entries.push(Entry { partition, group, start_ns, duration_ns, rank, offset: bodies.len() as u32 });
+        put_varint(body.len() as u128, bodies);
+        bodies.extend_from_slice(body);
+        if size_of_val(&entries[..]) + bodies.len() > self.run_bytes {
             self.spill()?;
         }
         Ok(())
     }
 
     pub fn finish(mut self) -> io::Result<Sorted> {
-        self.spill()?;
-        Ok(self.spilled)
+        let (mut sorted, _) = self.last_spill()?;
+        self.gathered.spill(&mut sorted)?;
+        Ok(sorted)
+    }
+
+    fn last_spill(&mut self) -> io::Result<(Sorted, Gathered)> {
+        self.spilling
+            .take()
+            .ok_or_else(|| io::Error::other("a temporary file could not be written"))?
+            .result()
     }
 
     fn spill(&mut self) -> io::Result<()> {
+        let (mut sorted, empty) = self.last_spill()?;
+        let mut full = std::mem::replace(&mut self.gathered, empty);
+        self.spilling = Some(Task::start(move || full.spill(&mut sorted).map(|()| (sorted, full))));
+        Ok(())
+    }
+}
+
+impl Gathered {
+    fn spill(&mut self, sorted: &mut Sorted) -> io::Result<()> {
         self.entries.sort_unstable();
         let mut compressor = zstd::bulk::Compressor::new(1)?;
         let mut block = Vec::new();
         for run in self.entries.chunk_by(|a, b| a.partition == b.partition) {
-            let from = self.spilled.length;
+            let from = sorted.length;
             let mut previous_start = 0;
             for (index, entry) in run.iter().enumerate() {
                 put_varint(entry.group.into(), &mut block);
@@ -111,16 +128,11 @@ impl Sorter {
                 block.extend_from_slice(&body[..length as usize]);
                 previous_start = entry.start_ns;
                 if block.len() >= BLOCK_BYTES || index + 1 == run.len() {
-                    match self.spilled.compression {
-                        Compression::Off => self.spilled.append(&block, block.len())?,
-                        Compression::Zstd => {
-                            self.spilled.append(&compressor.compress(&block)?, block.len())?
-                        }
-                    }
+                    sorted.append(&compressor.compress(&block)?, block.len())?;
                     block.clear();
                 }
             }
-            self.spilled.runs.entry(run[0].partition).or_default().push(from..self.spilled.length);
+            sorted.runs.entry(run[0].partition).or_default().push(from..sorted.length);
         }
         self.entries.clear();
         self.bodies.clear();
@@ -137,7 +149,12 @@ impl Sorted {
     }
 
     /// Reads the first of these blocks, and leaves the rest.
-    fn take_block(&self, blocks: &mut Range<u64>, block: &mut Vec<u8>) -> io::Result<()> {
+    fn take_block(
+        &self,
+        blocks: &mut Range<u64>,
+        block: &mut Vec<u8>,
+        unpacker: &mut Decompressor<'_>,
+    ) -> io::Result<()> {
         let mut sizes = [[0; 4]; 2];
         self.file.read_exact_at(sizes.as_flattened_mut(), blocks.start)?;
         blocks.start += size_of_val(&sizes) as u64;
@@ -145,19 +162,22 @@ impl Sorted {
         block.resize(on_disk, 0);
         self.file.read_exact_at(block, blocks.start)?;
         blocks.start += on_disk as u64;
-        if self.compression == Compression::Zstd {
-            *block = zstd::bulk::decompress(block, in_memory)?;
-        }
+        *block = unpacker.decompress(block, in_memory)?;
         Ok(())
     }
 
     /// The events of these partitions, in one order.
     pub fn merge(&self, partitions: impl IntoIterator<Item = u32>) -> io::Result<Merge<'_>> {
-        let mut merge =
-            Merge { sorted: self, cursors: Vec::new(), heads: BinaryHeap::new(), is_head_given: false };
+        let mut merge = Merge {
+            sorted: self,
+            unpacker: Decompressor::new()?,
+            cursors: Vec::new(),
+            heads: BinaryHeap::new(),
+            is_head_given: false,
+        };
         for blocks in partitions.into_iter().filter_map(|partition| self.runs.get(&partition)).flatten() {
             let mut cursor = Cursor { blocks: blocks.clone(), block: Vec::new(), body: 0..0, start_ns: 0 };
-            if let Some(key) = cursor.step(self)? {
+            if let Some(key) = cursor.step(self, &mut merge.unpacker)? {
                 merge.heads.push(Reverse((key, merge.cursors.len())));
             }
             merge.cursors.push(cursor);
@@ -168,6 +188,7 @@ impl Sorted {
 
 pub struct Merge<'a> {
     sorted: &'a Sorted,
+    unpacker: Decompressor<'static>,
     cursors: Vec<Cursor>,
     /// The next key of each run, with the run's cursor.
     heads: BinaryHeap<Reverse<(Key, usize)>>,
@@ -183,7 +204,7 @@ impl Merge<'_> {
             && let Some(mut head) = self.heads.peek_mut()
         {
             let Reverse((key, run)) = &mut *head;
-            match self.cursors[*run].step(self.sorted)? {
+            match self.cursors[*run].step(self.sorted, &mut self.unpacker)? {
                 Some(next) => *key = next,
                 None => drop(PeekMut::pop(head)),
             }
@@ -210,12 +231,12 @@ struct Cursor {
 
 impl Cursor {
     #[inline]
-    fn step(&mut self, sorted: &Sorted) -> io::Result<Option<Key>> {
+    fn step(&mut self, sorted: &Sorted, unpacker: &mut Decompressor<'_>) -> io::Result<Option<Key>> {
         if self.body.end == self.block.len() {
             if self.blocks.is_empty() {
                 return Ok(None);
             }
-            sorted.take_block(&mut self.blocks, &mut self.block)?;
+            sorted.take_block(&mut self.blocks, &mut self.block, unpacker)?;
             self.body = 0..0;
         }
         let mut bytes = &self.block[self.body.end..];
@@ -247,10 +268,10 @@ mod tests {
                 0..3000,
             ),
             run_bytes in prop_oneof![500..20_000_usize, Just(RUN_BYTES)],
-            compression in any::<bool>(),
+
         ) {
-            let compression = if compression { Compression::Zstd } else { Compression::Off };
-            let mut sorter = Sorter { run_bytes, ..Sorter::new(tempfile::tempfile()?, compression) };
+
+            let mut sorter = Sorter { run_bytes, ..Sorter::new(tempfile::tempfile()?) };
             let mut expected = Vec::new();
             for (partition, group, start_ns, duration, rank, body) in events {
                 let key = Key { group, start_ns, duration_ns: Reverse(duration), rank };

@@ -1,5 +1,7 @@
 //! Working on several threads.
 
+use std::panic::resume_unwind;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::thread;
 
 /// The demangler recurses.
@@ -17,5 +19,27 @@ pub(crate) fn run_on_threads<T: Send>(count: usize, work: impl Fn() -> T + Sync)
 }
 
 pub(crate) fn join<T>(thread: thread::ScopedJoinHandle<'_, T>) -> T {
-    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    thread.join().unwrap_or_else(|panic| resume_unwind(panic))
+}
+
+/// Work that goes on in the background. If no thread can start, it is done when its result is asked for.
+pub struct Task<T>(Box<dyn FnOnce() -> T + Send>);
+
+impl<T: Send + 'static> Task<T> {
+    pub fn start(work: impl FnOnce() -> T + Send + 'static) -> Self {
+        let work = Arc::new(Mutex::new(Some(work)));
+        let run = move || work.lock().unwrap_or_else(PoisonError::into_inner).take().expect("it runs once")();
+        match thread::Builder::new().spawn(run.clone()) {
+            Ok(thread) => Self(Box::new(|| thread.join().unwrap_or_else(|panic| resume_unwind(panic)))),
+            Err(_) => Self(Box::new(run)),
+        }
+    }
+
+    pub fn done(result: T) -> Self {
+        Self(Box::new(|| result))
+    }
+
+    pub fn result(self) -> T {
+        self.0()
+    }
 }

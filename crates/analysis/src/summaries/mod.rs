@@ -7,11 +7,13 @@ mod memory;
 mod metrics;
 pub mod operators;
 mod projected;
+mod ranges;
 mod sums;
 mod traces;
 
 use warplight_report::{Report, Result};
 
+pub use self::ranges::run_length;
 pub use self::sums::{FOLDED_RANGES, KERNELS, Sum};
 use crate::table::{Table, TimeUnit};
 
@@ -39,7 +41,8 @@ catalogue! {
     "cuda_gpu_mem_size_sum", "Copies and memsets, by size", true => |reports, unit| sums::COPY_SIZES.table(reports, unit);
     "rank_sum", "Ranks, by their time in computing and in communication", false => cluster::ranks;
     "host_clocks", "Hosts, by how their clocks were aligned", false => cluster::clocks;
-    "nvtx_gpu_proj_sum", "NVTX ranges, by the GPU work that they launched", false => projected::table;
+    "nvtx_gpu_proj_sum", "NVTX ranges, by the GPU work that they launched", false => |reports, unit| projected::table(reports, unit, false);
+    "nvtx_slowest", "The ten slowest instances of each NVTX range", false => ranges::slowest;
     "gpu_line_sum", "Your lines, by the GPU work that they launched", false => lines::gpu;
     "cpu_line_sum", "Your lines, by what their threads did", false => lines::cpu;
     "op_sum", "Operators, by the GPU work that they launched themselves", false => |reports, unit| operators::operators(reports, unit, false);
@@ -57,8 +60,21 @@ catalogue! {
 impl Summary {
     /// The summary of all the reports together.
     pub fn table(&self, reports: &[Report], unit: TimeUnit) -> Result<Table> {
-        let mut table = (self.build)(reports, unit)?;
-        (table.name, table.title) = (self.name, self.title);
-        Ok(table)
+        Ok(self.titled((self.build)(reports, unit)?))
+    }
+
+    /// The same for a person to read: PyTorch's per-call names are folded, and a range's share is of the run.
+    pub fn readable_table(&self, reports: &[Report], unit: TimeUnit) -> Result<Table> {
+        Ok(self.titled(match self.name {
+            "nvtx_sum" => ranges::readable(reports, unit)?,
+            "nvtx_gpu_proj_sum" => projected::table(reports, unit, true)?,
+            _ => (self.build)(reports, unit)?,
+        }))
+    }
+
+    fn titled(&self, mut table: Table) -> Table {
+        table.name = self.name;
+        table.title = self.title;
+        table
     }
 }

@@ -5,7 +5,7 @@ use warplight_core::tables::labels::Style;
 use warplight_core::tables::{Range, Texts};
 use warplight_report::{Report, Result};
 
-use super::sums::range_label;
+use super::sums::{folded_label, range_label};
 use crate::captured;
 use crate::distribution::Distribution;
 use crate::projection::{Launches, Projected, project};
@@ -25,7 +25,7 @@ struct Tally {
     lengths: Distribution,
 }
 
-pub fn table(reports: &[Report], unit: TimeUnit) -> Result<Table> {
+pub fn table(reports: &[Report], unit: TimeUnit, folds: bool) -> Result<Table> {
     let mut places: HashMap<(String, Style), u32> = HashMap::default();
     let mut tallies: HashMap<u32, Tally> = HashMap::default();
     for (report, process) in
@@ -33,7 +33,8 @@ pub fn table(reports: &[Report], unit: TimeUnit) -> Result<Table> {
     {
         let tag = |texts: &Texts, range: &Range| {
             let next = places.len() as u32;
-            *places.entry((range_label(texts, range.domain, range.name), range.style)).or_insert(next)
+            let label = if folds { folded_label } else { range_label };
+            *places.entry((label(texts, range.domain, range.name), range.style)).or_insert(next)
         };
         let launches = Launches::of(report, process)?;
         project(report, process, &launches, tag, |range| {

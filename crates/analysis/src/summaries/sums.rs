@@ -56,8 +56,7 @@ pub const RANGES: Sum = Sum {
 /// The same, with the uses of one of PyTorch's operators together.
 pub const FOLDED_RANGES: Sum = Sum {
     gather: |report, groups| {
-        let label =
-            |texts: &Texts, key: Key| format!("{}:{}", &texts[key.domain], names::folded(&texts[key.name]));
+        let label = |texts: &Texts, key: Key| folded_label(texts, key.domain, key.name);
         groups.gather(report, range_columns(), label)
     },
     ..RANGES
@@ -69,6 +68,10 @@ fn range_columns() -> Select<Range, impl Fn(&Range) -> (Key, i64)> {
 
 pub(super) fn range_label(texts: &Texts, domain: Text, name: Text) -> String {
     format!("{}:{}", &texts[domain], &texts[name])
+}
+
+pub(super) fn folded_label(texts: &Texts, domain: Text, name: Text) -> String {
+    format!("{}:{}", &texts[domain], names::folded(&texts[name]))
 }
 
 fn whole(name: &str) -> &str {

@@ -95,9 +95,13 @@ fn table<D: 'static>(
         (event.start_ns, std::cmp::Reverse(event.duration_ns), event.correlation)
     });
     let origin = i128::from(reports.iter().map(Report::origin_ns).min().unwrap_or(0));
-    Table::new(headings, unit.symbol(), events, move |event| {
+    let headings = headings.replace("Start ({})", &format!("Start ({})", unit.of_moments().symbol()));
+    Table::new(&headings, unit.symbol(), events, move |event| {
         [
-            vec![unit.whole(i128::from(event.start_ns) - origin), unit.whole(event.duration_ns.into())],
+            vec![
+                unit.of_moments().whole(i128::from(event.start_ns) - origin),
+                unit.whole(event.duration_ns.into()),
+            ],
             rest(event),
         ]
         .concat()

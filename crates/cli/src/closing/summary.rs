@@ -4,7 +4,7 @@ use std::io;
 use std::path::Path;
 
 use warplight_analysis::analyze::{Choice, analyze, events};
-use warplight_analysis::summaries::{FOLDED_RANGES, KERNELS, Sum, lines};
+use warplight_analysis::summaries::{FOLDED_RANGES, KERNELS, Sum, lines, run_length};
 use warplight_analysis::{Detail, gpu_busy};
 use warplight_core::tables::Sample;
 use warplight_core::text::{duration, for_terminal, shortened, with_commas, wrapped};
@@ -80,8 +80,8 @@ pub fn print(report: &Report, run: &Run, shown: &Path, gpu_required: bool) -> Re
         [] => {}
         lines => say(format_args!("  losses    {}", lines.join("\n            "))),
     }
-    top("Top kernels", &KERNELS, report)?;
-    top("Top ranges", &FOLDED_RANGES, report)?;
+    top("Top kernels", &KERNELS, None, report)?;
+    top("Top ranges", &FOLDED_RANGES, Some(run_length(std::slice::from_ref(report))), report)?;
     top_lines(report)?;
     top_findings(report, &away::known_as(shown))?;
 
@@ -125,12 +125,13 @@ pub fn print(report: &Report, run: &Run, shown: &Path, gpu_required: bool) -> Re
     Ok(())
 }
 
-fn top(title: &str, summary: &Sum, report: &Report) -> Result<()> {
+/// Shares are of `whole`, or else of the sum.
+fn top(title: &str, summary: &Sum, whole: Option<i128>, report: &Report) -> Result<()> {
     let groups = summary.groups(std::slice::from_ref(report), Detail::Totals)?;
     if groups.is_empty() {
         return Ok(());
     }
-    let whole = groups.iter().map(|group| group.total).sum::<i128>().max(1);
+    let whole = whole.unwrap_or_else(|| groups.iter().map(|group| group.total).sum()).max(1);
     let grid = Grid::new(2, [(Right, 6), (Right, 9), (Right, 11), (Right, 9), (Left, 0)]);
     let name_width = grid.room_for(4, console::width(io::stderr(), 120).saturating_sub(1)).max(30);
     say(format_args!("\n{}", grid.line(&["Share", "Total", "Count", "Average", title])));

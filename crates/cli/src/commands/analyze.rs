@@ -1,7 +1,7 @@
 //! `warplight analyze`: where the GPUs' time went, and what could be won back.
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -52,7 +52,10 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             Some(path.file_name()?.to_string_lossy().into_owned())
         };
         let title: Vec<String> = reports.iter().filter_map(name).collect();
-        page.write(|out| out.write_all(page::html(&analysis, &title.join(", ")).as_bytes()))?;
+        let inputs: Vec<String> =
+            names.iter().map(|name| shell::quote_path(without_outer_folders(name))).collect();
+        let html = page::html(&reports, &analysis, &title.join(", "), &inputs)?;
+        page.write(|out| out.write_all(html.as_bytes()))?;
     }
     if args.json {
         print(warplight_output::analysis::json(&analysis))?;
@@ -63,4 +66,10 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     }
     args.html.iter().for_each(|path| console::notice(format_args!("wrote {}", path.display())));
     Ok(ExitCode::SUCCESS)
+}
+
+/// An input as a page's commands name it: as it was typed, unless that shows folders above the current one.
+fn without_outer_folders(name: &Path) -> &Path {
+    let is_inside = name.is_relative() && !name.starts_with("..");
+    if is_inside { name } else { name.file_name().map_or(name, Path::new) }
 }

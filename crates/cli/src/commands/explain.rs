@@ -33,7 +33,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             read(io::stdin(), |_| {}).context("cannot read standard input")?
         }
     };
-    print("", &log.causes(), args.json, NOTHING).map(|()| ExitCode::SUCCESS)
+    print(&Default::default(), &log.causes(), args.json, NOTHING).map(|()| ExitCode::SUCCESS)
 }
 
 fn from_file(path: &Path) -> io::Result<Log> {

@@ -9,6 +9,7 @@ pub mod env;
 pub mod explain;
 pub mod export;
 pub mod fetch;
+pub mod import;
 pub mod kernels;
 pub mod now;
 pub mod queue;

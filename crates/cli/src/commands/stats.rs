@@ -1,6 +1,7 @@
 //! `warplight stats`: summaries of reports.
 
 use std::collections::HashSet;
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -31,8 +32,12 @@ pub struct Args {
     /// Accepted for scripts; a report needs no export before it is read
     #[arg(long, value_name = "true|false", hide = true)]
     force_export: Option<String>,
-    #[arg(long, value_enum, default_value = "ns", ignore_case = true)]
-    timeunit: UnitName,
+    /// The unit of times [default: ns, and in a table whichever suits each time]
+    #[arg(long, value_enum, ignore_case = true)]
+    timeunit: Option<UnitName>,
+    /// Only the first N rows of each summary
+    #[arg(long, value_name = "N")]
+    top: Option<NonZeroUsize>,
     /// Say nothing on standard error but errors
     #[arg(short, long)]
     quiet: bool,
@@ -74,21 +79,32 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     if !args.quiet {
         reports.iter().for_each(input::warn_reader);
     }
-    let unit = [TimeUnit::Nanoseconds, TimeUnit::Microseconds, TimeUnit::Milliseconds, TimeUnit::Seconds]
-        [args.timeunit as usize];
+    let units = [TimeUnit::Nanoseconds, TimeUnit::Microseconds, TimeUnit::Milliseconds, TimeUnit::Seconds];
+    let is_for_people = matches!(args.format, FormatName::Table);
+    let default_unit = if is_for_people { TimeUnit::Readable } else { TimeUnit::Nanoseconds };
+    let unit = args.timeunit.map_or(default_unit, |name| units[name as usize]);
     let (format, extension) = match args.format {
         FormatName::Table => (Format::Table(WIDE), "txt"),
         FormatName::Csv => (Format::Csv, "csv"),
         FormatName::Json => (Format::Json, "json"),
     };
     let build = || -> Result<_> {
-        let all = tables(&summaries, &reports, unit)?;
+        let mut all = tables(&summaries, &reports, unit, format)?;
+        if let Some(top) = args.top {
+            all.iter_mut().for_each(|table| table.keep_first(top.get()));
+        }
+        let empty: Vec<&str> =
+            all.iter().filter(|table| table.rows().len() == 0).map(|table| table.name).collect();
+        let was_expected = !args.report.is_empty() || empty.len() == all.len();
+        if is_for_people && was_expected && !empty.is_empty() && !args.quiet {
+            console::say(format_args!("note: there is nothing to show in {}", empty.join(", ")));
+        }
         let notes: std::collections::BTreeSet<&String> = all.iter().flat_map(|table| &table.notes).collect();
         notes.into_iter().filter(|_| !args.quiet).for_each(|note| console::say(format_args!("note: {note}")));
         Ok(all)
     };
     let Some(base) = args.output.as_deref().filter(|base| *base != Path::new("-")) else {
-        return print(&build()?, format).map(|()| ExitCode::SUCCESS);
+        return print(build()?, format).map(|()| ExitCode::SUCCESS);
     };
     let base = if base == Path::new(".") { reports[0].stem() } else { base.to_owned() };
     let path = |summary: &&Summary| {

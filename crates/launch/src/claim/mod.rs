@@ -149,6 +149,28 @@ impl Output {
     }
 }
 
+/// Refuses a name that [`publish`] would.
+pub fn check_free(path: &Path, overwrite: Overwrite) -> Result<()> {
+    if path.symlink_metadata().is_ok() { check_replaceable(path, overwrite) } else { Ok(()) }
+}
+
+/// Gives a finished report its name. Users' own files in a report that it replaces stay.
+pub fn publish(draft: &Path, path: &Path, overwrite: Overwrite) -> Result<()> {
+    if path.symlink_metadata().is_err() {
+        return fs::rename(draft, path).map_err(|error| unwritable(path, &error));
+    }
+    check_replaceable(path, overwrite)?;
+    let output = Output::prepare(path.to_owned(), false)?;
+    let mut entries = folder::own_entries().filter(|name| draft.join(name).exists());
+    if let Err(error) = entries.try_for_each(|name| fs::rename(draft.join(name), path.join(name))) {
+        output.abandon();
+        return Err(unwritable(path, &error));
+    }
+    let _ = fs::remove_dir(path.join(RAW_FOLDER));
+    output.commit();
+    Ok(())
+}
+
 fn open_folder(path: &Path) -> Option<(File, PathBuf)> {
     let folder = File::open(path).ok()?;
     let link = PathBuf::from(format!("/proc/{}/fd/{}", std::process::id(), folder.as_raw_fd()));
@@ -188,7 +210,7 @@ fn check_replaceable(path: &Path, overwrite: Overwrite) -> Result<()> {
     Ok(())
 }
 
-fn unwritable(path: &Path, error: &io::Error) -> anyhow::Error {
+pub fn unwritable(path: &Path, error: &io::Error) -> anyhow::Error {
     let fix = if error.kind() == io::ErrorKind::NotFound {
         "create its folder first"
     } else {

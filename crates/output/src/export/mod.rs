@@ -22,7 +22,7 @@ use warplight_core::tables::{
     Allocation, ApiCall, Batch, Frame, Graph, Kernel, Mark, Memcpy, Memset, Range, Row, Sample,
     Synchronization, Texts, Throttle,
 };
-use warplight_report::sorter::{Compression, Sorter};
+use warplight_report::sorter::Sorter;
 use warplight_report::{Process, Report};
 
 pub use self::window::{count_events, first_window};
@@ -142,7 +142,7 @@ impl<'a> Export<'a> {
     }
 
     fn sorter(&self) -> io::Result<Sorter> {
-        Ok(Sorter::new(tempfile::tempfile_in(self.scratch)?, Compression::Off))
+        Ok(Sorter::new(tempfile::tempfile_in(self.scratch)?))
     }
 
     /// Visits the rows of one process and table until a visit fails.

@@ -5,19 +5,23 @@
 pub struct Message(pub Vec<u8>);
 
 impl Message {
+    #[inline]
     fn varint(&mut self, mut value: u64) -> &mut Self {
         while value >= 0x80 {
             self.0.push(value as u8 | 0x80);
             value >>= 7;
         }
-        self.raw(&[value as u8])
+        self.0.push(value as u8);
+        self
     }
 
+    #[inline]
     pub fn raw(&mut self, bytes: &[u8]) -> &mut Self {
         self.0.extend_from_slice(bytes);
         self
     }
 
+    #[inline]
     pub fn number(&mut self, field: u32, value: impl Into<u64>) -> &mut Self {
         self.varint(u64::from(field) << 3).varint(value.into())
     }
@@ -30,10 +34,15 @@ impl Message {
         self.nested(field, |message| message.raw(text.as_bytes()))
     }
 
+    #[inline]
     pub fn nested(&mut self, field: u32, fill: impl FnOnce(&mut Self) -> &mut Self) -> &mut Self {
         // Most lengths take the one byte that is left for them here.
         let start = self.varint(u64::from(field) << 3 | 2).raw(&[0]).0.len();
         let end = fill(self).0.len();
+        if end - start < 0x80 {
+            self.0[start - 1] = (end - start) as u8;
+            return self;
+        }
         self.varint((end - start) as u64);
         self.0.swap(start - 1, end);
         self.0.remove(end);

@@ -1,6 +1,7 @@
 //! Memory, power, clocks and heat over time. Each chart has one metric, with a line for each GPU.
 
 use askama::Template;
+use std::collections::BTreeMap;
 use warplight_analysis::curve::Point;
 use warplight_core::metrics::Metric;
 use warplight_core::text::{duration, with_commas};
@@ -28,10 +29,12 @@ const WIDTH: f64 = 1000.0;
 const HEIGHT: f64 = 200.0;
 /// How many stretches of a chart have values to hover over.
 const STRIPS: i64 = 50;
+const ENVELOPE_POINTS: i64 = 200;
 
 #[derive(Template)]
 #[template(path = "curves.html")]
 struct Curves {
+    is_dense: bool,
     charts: Vec<Chart>,
     ticks: Vec<(f64, String)>,
 }
@@ -52,7 +55,9 @@ pub fn section(drawn: &Drawn<'_>) -> Option<Section> {
     let mut charts = Vec::new();
     for (metric, title) in SHOWN {
         let curves: Vec<(&str, &Vec<Point>)> = drawn
-            .gpus()
+            .analysis
+            .gpus
+            .iter()
             .filter_map(|gpu| Some((gpu.label.as_str(), gpu.condition.curves.get(&metric)?)))
             .collect();
         let highest =
@@ -72,13 +77,43 @@ pub fn section(drawn: &Drawn<'_>) -> Option<Section> {
         charts.push(Chart {
             title: format!("{title} ({})", metric.unit()),
             scale: [top, top / 2.0, 0.0].map(with_commas),
-            lines: curves.iter().map(line).collect(),
+            lines: if drawn.is_dense() {
+                let [least, most] = envelope(&curves, from, length);
+                [("least", &least), ("greatest", &most)].iter().map(line).collect()
+            } else {
+                curves.iter().map(line).collect()
+            },
             strips: (0..STRIPS).map(strip).collect(),
         });
     }
     let ticks = time_ticks(from as f64, (from + length) as f64, 4.0).into_iter();
     let ticks = ticks.map(|(time, label)| (100.0 * across(time as i64), label)).collect();
-    (!charts.is_empty()).then(|| Section::of(Curves { charts, ticks }))
+    (!charts.is_empty()).then(|| Section::of(Curves { is_dense: drawn.is_dense(), charts, ticks }))
+}
+
+/// The least and the greatest of many curves.
+fn envelope(curves: &[(&str, &Vec<Point>)], from: i64, length: i64) -> [Vec<Point>; 2] {
+    let width = length / ENVELOPE_POINTS + 1;
+    let mut bounds: BTreeMap<i64, (f64, f64)> = BTreeMap::new();
+    for point in curves.iter().flat_map(|(_, points)| *points) {
+        let [first, last] =
+            [point.start, point.end].map(|time| ((time - from) / width).clamp(0, ENVELOPE_POINTS - 1));
+        for place in first..=last {
+            let (low, high) = bounds.entry(place).or_insert((point.low, point.high));
+            *low = low.min(point.low);
+            *high = high.max(point.high);
+        }
+    }
+    let point = |place: i64, value: f64| Point {
+        start: from + place * width,
+        end: from + (place + 1) * width,
+        low: value,
+        high: value,
+    };
+    [
+        bounds.iter().map(|(&place, &(low, _))| point(place, low)).collect(),
+        bounds.iter().map(|(&place, &(_, high))| point(place, high)).collect(),
+    ]
 }
 
 /// Steps at each point's greatest value. It breaks where nothing was sampled.

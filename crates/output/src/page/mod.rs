@@ -1,6 +1,6 @@
 //! An analysis as one page that needs nothing else. Its markup is in `templates`, and each module here works
-//! out what one section shows. The script only sorts, filters and switches the theme. Each part has a cap, so
-//! that the page stays under 2 MB.
+//! out what one section shows. The scripts sort, filter and draw the views. Each part has a cap, so
+//! that the page stays under 5 MB.
 
 mod axis;
 mod breakdown;
@@ -10,7 +10,8 @@ mod roofline;
 mod steps;
 mod tables;
 mod text;
-mod timeline;
+mod utilisation;
+mod views;
 
 use std::fmt;
 
@@ -18,6 +19,7 @@ use askama::Template;
 use askama::filters::HtmlSafe;
 use warplight_analysis::analyze::model::{Activity, Analysis, Gpu};
 use warplight_core::text::{counted, duration, percent};
+use warplight_report::{Report, Result};
 
 use self::text::{Prose, label};
 
@@ -26,6 +28,8 @@ const MAX_GPUS: usize = 48;
 /// With more GPUs drawn, their rows are thin.
 const ROOMY_GPUS: usize = 8;
 const MAX_ROOFLINES: usize = 4;
+const SCRIPT: &str =
+    concat!(include_str!("../../templates/page.js"), include_str!("../../templates/viewer.js"));
 
 #[derive(Template)]
 #[template(path = "page.html")]
@@ -36,7 +40,10 @@ struct Page {
     lead: Prose,
     /// Each a figure, and the words under it.
     tiles: Vec<(String, String)>,
-    first_saving: Option<String>,
+    /// Which stretch of time they cover.
+    stretch: String,
+    first: Option<Section>,
+    data: Section,
     notes: Vec<Prose>,
     sections: Vec<Section>,
     version: &'static str,
@@ -59,23 +66,33 @@ impl fmt::Display for Section {
     }
 }
 
-pub fn html(analysis: &Analysis, title: &str) -> String {
+/// `inputs` are the names of the reports, as a shell would take them.
+pub fn html(reports: &[Report], analysis: &Analysis, title: &str, inputs: &[String]) -> Result<String> {
+    let views = views::of(reports, analysis)?;
     let drawn = Drawn::of(analysis);
     let mut sections = Vec::new();
     if !analysis.gpus.is_empty() {
         sections.extend(analysis.scopes().iter().map(|&scope| breakdown::of_gpus(&drawn, scope)));
-        sections.push(timeline::section(&drawn));
+        sections.push(utilisation::section(&drawn));
         if analysis.is_judged() {
-            sections.push(findings::section(analysis));
+            sections.push(findings::section(analysis, inputs));
         }
     }
     sections.extend(analysis.cpu.as_ref().map(breakdown::of_cpu));
+    sections.extend(views.timeline);
+    sections.extend(views.flame);
     sections.extend(steps::section(&drawn));
     sections.extend(curves::section(&drawn));
-    sections.extend(tables::kinds(analysis));
+    let mut tables = tables::Tables::new();
+    sections.extend(tables.kinds(analysis));
     sections.extend(analysis.all_rooflines().take(MAX_ROOFLINES).map(roofline::section));
-    sections.extend(tables::kernels(analysis));
-    sections.extend(tables::ranges(analysis));
+    sections.extend(tables.lines(analysis));
+    sections.extend(tables.kernels(analysis));
+    sections.extend(tables.operators(reports)?);
+    sections.extend(tables.modules(reports)?);
+    sections.extend(tables.collectives(reports)?);
+    sections.extend(tables.ranges(analysis));
+    sections.extend(tables.gpus(analysis));
 
     let (headline, sentence) = analysis.verdict();
     let page = Page {
@@ -84,12 +101,14 @@ pub fn html(analysis: &Analysis, title: &str) -> String {
         headline,
         lead: Prose::new(&sentence),
         tiles: if analysis.gpus.is_empty() { Vec::new() } else { tiles(&drawn) },
-        first_saving: analysis.findings.first().map(|finding| percent(finding.share)),
+        stretch: stretch(analysis),
+        first: findings::first(analysis, inputs),
+        data: views.json,
         notes: analysis.notes.iter().map(|note| Prose::new(note)).collect(),
         sections,
         version: env!("CARGO_PKG_VERSION"),
     };
-    page.to_string()
+    Ok(page.to_string())
 }
 
 /// Whether a file that begins with this text is such a page.
@@ -141,17 +160,31 @@ fn hardware(gpus: &[Gpu]) -> String {
     }
 }
 
+/// What the first screen's figures cover.
+fn stretch(analysis: &Analysis) -> String {
+    let from = analysis.gpus.iter().map(|gpu| gpu.window.0).min().unwrap_or(0);
+    let to = analysis.gpus.iter().map(|gpu| gpu.window.1).max().unwrap_or(0);
+    let what = match analysis.steps() {
+        Some(steps) => {
+            format!("{} without warm-up", counted(steps.steady().len() as u64, "steady step", "steady steps"))
+        }
+        None => "the time from the first GPU work to the last".into(),
+    };
+    let (from, to) = (duration(from as f64), duration(to as f64));
+    let mean = if analysis.gpus.len() > 1 { " They are means over the GPUs." } else { "" };
+    format!("The verdict, the findings and these figures all cover {what}, from {from} to {to}.{mean}")
+}
+
 fn tiles(drawn: &Drawn<'_>) -> Vec<(String, String)> {
-    let span = drawn.mean(|gpu| gpu.whole.parts.total());
-    let busy = drawn.mean(|gpu| gpu.whole.busy()) / drawn.mean(|gpu| gpu.whole.recorded()).max(1.0);
+    let length = drawn.mean(|gpu| gpu.steady.recorded());
+    let busy = drawn.mean(|gpu| gpu.steady.busy()) / length.max(1.0);
     let mut tiles =
-        vec![(duration(span), "from first GPU work to last".into()), (percent(busy), "of it busy".into())];
+        vec![(duration(length), "measured".into()), (percent(busy), "of it with the GPU busy".into())];
     if let Some(steps) = drawn.analysis.steps() {
-        let count = counted(steps.steady().len() as u64, "steady step", "steady steps");
-        tiles.push((duration(steps.median.value), format!("a step, the median of {count}")));
+        tiles.push((duration(steps.median.value), "the median step".into()));
     }
-    let hidden = drawn.mean(|gpu| gpu.whole.parts[Activity::Overlapped]);
-    let exposed = drawn.mean(|gpu| gpu.whole.parts[Activity::Exposed]);
+    let hidden = drawn.mean(|gpu| gpu.steady.parts[Activity::Overlapped]);
+    let exposed = drawn.mean(|gpu| gpu.steady.parts[Activity::Exposed]);
     if hidden + exposed > 0.0 {
         tiles.push((percent(hidden / (hidden + exposed)), "of communication overlapped".into()));
     }

@@ -8,12 +8,13 @@ use warplight_core::text::{bytes, duration, flop_rate, shortened};
 
 use super::Section;
 use super::tables::{Cell, Row, Table};
-use super::text::label;
+use super::text::{NameBudget, label};
 
 const MAX_POINTS: usize = 30;
 const MAX_ROOFS: usize = 6;
 const NUMBERED: usize = 10;
 const NAME_WIDTH: usize = 70;
+const WHOLE_NAME_BYTES: usize = 30_000;
 // The plot's edges, in a drawing of 1000 by 420.
 const LEFT: f64 = 96.0;
 const RIGHT: f64 = 965.0;
@@ -116,6 +117,7 @@ pub fn section(roofline: &Roofline) -> Section {
 }
 
 fn table(roofline: &Roofline, points: &[Point]) -> Table {
+    let mut names = NameBudget::new(WHOLE_NAME_BYTES);
     let rows = points.iter().zip(1..).map(|(point, number)| {
         let is_memory_bound = roofline.is_memory_bound(point);
         let roof = if is_memory_bound { "memory".into() } else { label(&point.kind) };
@@ -127,7 +129,8 @@ fn table(roofline: &Roofline, points: &[Point]) -> Table {
             Cell::new(is_memory_bound.into(), roof),
             Cell::share(roofline.percent_of_roof(point) / 100.0),
         ];
-        Row::new(&format!("{number}. {}", shortened(&point.kernel, NAME_WIDTH)), cells)
+        let name = format!("{number}. {}", shortened(&point.kernel, NAME_WIDTH));
+        Row { name: label(&name), whole_name: names.take(&point.kernel), cells }
     });
     Table {
         headings: if roofline.is_from_shapes {

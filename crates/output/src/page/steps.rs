@@ -1,7 +1,7 @@
 //! The time of each step, as bars. Heights are percentages.
 
 use askama::Template;
-use warplight_analysis::analyze::model::{StepTime, StepTimes};
+use warplight_analysis::analyze::model::{Gpu, StepTime, StepTimes};
 use warplight_core::text::{duration, with_commas};
 
 use super::axis::time_ticks;
@@ -10,6 +10,8 @@ use super::{Drawn, Section};
 
 const MAX_CHARTS: usize = 4;
 const MAX_BARS: usize = 200;
+const MAX_GPU_BARS: usize = 512;
+const MAX_TICKS: usize = 6;
 
 #[derive(Template)]
 #[template(path = "steps.html")]
@@ -20,21 +22,21 @@ struct Steps {
     ticks: Vec<(f64, String)>,
     has_slow: bool,
     has_warm_up: bool,
+    has_clipped: bool,
 }
 
 struct Chart {
     label: String,
     bars: Vec<Bar>,
-    /// The numbers of its first and last step.
-    first: u32,
-    last: u32,
-    /// Set if there are so many steps that a bar is the longest of several.
-    steps_in_a_bar: Option<String>,
+    hint: String,
 }
 
 struct Bar {
     class: &'static str,
-    number: u32,
+    /// What it stands for, and what is written under it if there is room.
+    name: String,
+    tick: Option<u32>,
+    is_clipped: bool,
     height: f64,
     time: String,
     busy_height: f64,
@@ -47,11 +49,15 @@ pub fn section(drawn: &Drawn<'_>) -> Option<Section> {
     // Warm-up can take a thousand times longer, and is cut off rather than flatten the rest.
     let longest = |steps: &[StepTime]| steps.iter().map(|step| step.duration).max().unwrap_or(0) as f64;
     let heights = charted.iter().map(|(_, steps)| longest(&steps.all).min(2.0 * longest(steps.steady())));
-    let top = 1.05 * heights.fold(1.0, f64::max);
+    let medians = drawn.analysis.gpus.iter().filter_map(|gpu| Some(gpu.steps.as_ref()?.median.value));
+    let top = 1.05 * heights.chain(medians).fold(1.0, f64::max);
+    let mut charts = Vec::from_iter(of_every_gpu(&drawn.analysis.gpus, top));
+    charts.extend(charted.iter().map(|(whose, steps)| chart(whose, steps, top)));
     Some(Section::of(Steps {
         hint,
         has_captions: drawn.analysis.gpus.len() > 1,
-        charts: charted.iter().map(|(whose, steps)| chart(whose, steps, top)).collect(),
+        has_clipped: charts.iter().flat_map(|chart| &chart.bars).any(|bar| bar.is_clipped),
+        charts,
         ticks: time_ticks(0.0, top, 5.0)
             .into_iter()
             .map(|(time, label)| (100.0 * time / top, label))
@@ -88,21 +94,73 @@ fn chart(whose: &str, steps: &StepTimes, top: f64) -> Chart {
         } else {
             ""
         };
-        let (time, busy) = (step.duration as f64, step.busy as f64);
-        bars.push(Bar {
-            class,
-            number: step.number,
+        let bar = Bar::new(
+            format!("Step {}", step.number),
+            step.number,
+            step.duration as f64,
+            step.busy as f64,
+            top,
+        );
+        bars.push(Bar { class, ..bar });
+    }
+    let (first, last) = (steps.all[0].number, steps.all[steps.all.len() - 1].number);
+    Chart::new(label(whose), bars, format!("Steps {first} to {last}"), each)
+}
+
+/// A bar for each GPU's median step, since only a few get a chart of their own.
+fn of_every_gpu(gpus: &[Gpu], top: f64) -> Option<Chart> {
+    let stepping: Vec<(&Gpu, f64)> =
+        gpus.iter().filter_map(|gpu| Some((gpu, gpu.steps.as_ref()?.median.value))).collect();
+    if stepping.len() < 2 {
+        return None;
+    }
+    let each = stepping.len().div_ceil(MAX_GPU_BARS);
+    let bar = |group: &[(&Gpu, f64)]| {
+        let &(gpu, median) = group.iter().max_by(|a, b| a.1.total_cmp(&b.1))?;
+        Some(Bar::new(
+            label(&gpu.label),
+            gpu.rank.unwrap_or(gpu.device),
+            median,
+            gpu.busy_per_step.value,
+            top,
+        ))
+    };
+    let bars = stepping.chunks(each).filter_map(bar).collect();
+    Some(Chart::new(
+        "The median step of every GPU".into(),
+        bars,
+        format!("{} GPUs", with_commas(stepping.len())),
+        each,
+    ))
+}
+
+impl Bar {
+    fn new(name: String, number: u32, time: f64, busy: f64, top: f64) -> Self {
+        Self {
+            class: "",
+            name,
+            tick: Some(number),
+            is_clipped: time > top,
             height: 100.0 * time.min(top) / top,
             time: duration(time),
-            busy_height: 100.0 * busy / time.max(1.0),
+            busy_height: 100.0 * (busy / time.max(1.0)).min(1.0),
             busy: duration(busy),
-        });
+        }
     }
-    Chart {
-        label: label(whose),
-        bars,
-        first: steps.all[0].number,
-        last: steps.all[steps.all.len() - 1].number,
-        steps_in_a_bar: (each > 1).then(|| with_commas(each)),
+}
+
+impl Chart {
+    /// A bar is the longest of `each`.
+    fn new(label: String, mut bars: Vec<Bar>, mut hint: String, each: usize) -> Self {
+        let apart = bars.len().div_ceil(MAX_TICKS).max(1);
+        for (place, bar) in bars.iter_mut().enumerate() {
+            if place % apart != 0 {
+                bar.tick = None;
+            }
+        }
+        if each > 1 {
+            hint += &format!("; a bar is the longest of {}", with_commas(each));
+        }
+        Self { label, bars, hint }
     }
 }

@@ -16,6 +16,23 @@ pub fn inert(text: &str, most: usize) -> String {
     }
 }
 
+/// The bytes that the page may still spend on some names.
+pub struct NameBudget(usize);
+
+impl NameBudget {
+    pub fn new(bytes: usize) -> Self {
+        Self(bytes)
+    }
+
+    /// The whole name, made inert, if there is room for it once it is escaped.
+    pub fn take(&mut self, name: &str) -> Option<String> {
+        let name = for_terminal(name);
+        let escapes = name.bytes().filter(|byte| b"<>&\"'\\".contains(byte)).count();
+        self.0 = self.0.checked_sub(name.len() + 5 * escapes + 3)?;
+        Some(name.into_owned())
+    }
+}
+
 pub fn label(text: &str) -> String {
     inert(text, MAX_LABEL)
 }

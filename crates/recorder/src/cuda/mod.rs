@@ -31,7 +31,6 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32};
 use std::time::Instant;
 
-pub use callbacks::name_stream;
 use warplight_cupti::Cupti;
 use warplight_cupti::driver::Driver;
 

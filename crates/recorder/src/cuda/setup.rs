@@ -39,6 +39,7 @@ const IGNORED_CALLS: [(u32, u32); 11] = [
 ];
 
 pub fn start(recorder: &'static Recorder, forked_after_cuda: bool) {
+    let _ = crate::nvtx::STREAM_NAMER.set(super::callbacks::name_stream);
     let began = Instant::now();
     let driver = Driver::existing();
     let driver_version = driver.and_then(|driver| driver.version().ok());

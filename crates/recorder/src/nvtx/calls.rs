@@ -4,13 +4,13 @@
 
 use std::borrow::Cow;
 use std::ffi::{CStr, c_char, c_int, c_void};
+use std::sync::OnceLock;
 
 use warplight_log::records::{Attributes, HAS_COLOR, PayloadKind, Place, ThreadName};
 
 use super::local::with_thread;
 use super::thread::Thread;
 use super::{Event, payload, registry, strings};
-use crate::cuda;
 
 /// What NVTX returns from a push or a pop when no tool keeps count.
 pub const NOT_TRACKED: c_int = -2;
@@ -289,7 +289,7 @@ fn set_thread_name(thread: &Thread, mut id: u32, name: &[u8]) {
 
 pub extern "C" fn name_stream<E: Describes>(stream: *mut c_void, name: E) {
     // SAFETY: NVTX passes a live stream.
-    with_event((), Domain::DEFAULT, name, |_, _, event| unsafe { cuda::name_stream(stream, event.name) });
+    with_event((), Domain::DEFAULT, name, |_, _, event| unsafe { record_stream_name(stream, event.name) });
 }
 
 /// Names a thread or a stream. Nothing else that NVTX calls a resource appears in a report.
@@ -301,8 +301,20 @@ pub extern "C" fn create_resource(_: Domain, attributes: Option<&ResourceAttribu
             set_thread_name(thread, resource.identifier as u32, &name);
         } else if STREAM_RESOURCES.contains(&resource.kind) {
             // SAFETY: for these kinds the identifier is a live stream.
-            unsafe { cuda::name_stream(resource.identifier as *mut c_void, &name) };
+            unsafe { record_stream_name(resource.identifier as *mut c_void, &name) };
         }
         1
     })
+}
+
+/// Only CUPTI knows a stream's id, so this is set once CUDA is traced.
+pub static STREAM_NAMER: OnceLock<unsafe fn(*mut c_void, &[u8])> = OnceLock::new();
+
+/// # Safety
+/// `stream` must be a live CUDA stream.
+unsafe fn record_stream_name(stream: *mut c_void, name: &[u8]) {
+    if let Some(namer) = STREAM_NAMER.get() {
+        // SAFETY: the caller vouches for the stream.
+        unsafe { namer(stream, name) };
+    }
 }

@@ -20,8 +20,10 @@ use std::sync::Mutex;
 
 use warplight_log::records::Attributes;
 
+pub use self::calls::STREAM_NAMER;
 use crate::list::PerOwner;
 use crate::recorder::Recorder;
+use crate::stacks::PushedRange;
 
 /// A push, start or mark, as the program described it.
 #[derive(Clone, Copy, Default)]
@@ -29,14 +31,6 @@ struct Event<'a> {
     name: &'a [u8],
     /// With the `aux` bits of their record.
     attributes: Option<(u32, Attributes)>,
-}
-
-/// A push/pop range that is open.
-pub struct PushedRange {
-    pub domain: &'static [u8],
-    pub name: Vec<u8>,
-    /// Higher for a later range of the same thread.
-    pub turn: u64,
 }
 
 /// Those of the calling thread, outermost first.

@@ -23,7 +23,6 @@ use warplight_stacks::tree::{EMPTY, Frame, Tree};
 use self::own_python::OwnPython;
 use self::own_stack::{Loader, OwnStack};
 use crate::lock;
-use crate::nvtx::PushedRange;
 use crate::recorder::Recorder;
 
 /// Past this many, the stacks that are known by their hash are forgotten.
@@ -31,6 +30,14 @@ const MAX_KNOWN: usize = 100_000;
 const SYMBOLS_INTERVAL: Duration = Duration::from_millis(500);
 /// The frames that lie between a program and our callback are in these libraries, and in our own.
 const DRIVER_LIBRARIES: [&str; 2] = ["libcuda.so", "libcupti.so"];
+
+/// A push/pop range that is open.
+pub struct PushedRange {
+    pub domain: &'static [u8],
+    pub name: Vec<u8>,
+    /// Higher for a later range of the same thread.
+    pub turn: u64,
+}
 
 pub struct Stacks {
     recorder: &'static Recorder,

@@ -23,7 +23,7 @@ use std::{fs, thread};
 use warplight_core::progress::Progress;
 
 use self::input::Content;
-pub(crate) use self::input::stem;
+pub use self::input::stem;
 pub(crate) use self::scratch::Scratch;
 use self::store::{Refusal, Store};
 use crate::threads::join;
@@ -121,7 +121,7 @@ fn import_all(files: &[PathBuf], tables: &Path, progress: Progress<'_>) -> Resul
                 let bytes = (share * sizes[number] as f64) as u64;
                 progress((done.fetch_add(bytes, Relaxed) + bytes).min(total), total);
             };
-            let outcome = import_file(&files[number], number, tables, &advance);
+            let outcome = import_file(&files[number], tables, &advance);
             (number, outcome.inspect_err(|_| next.store(files.len(), Relaxed)))
         };
         numbers.take_while(|&number| number < files.len()).map(import).collect::<Vec<_>>()
@@ -138,7 +138,7 @@ fn import_all(files: &[PathBuf], tables: &Path, progress: Progress<'_>) -> Resul
     outcomes.into_iter().map(|(_, outcome)| outcome).collect()
 }
 
-fn import_file(path: &Path, number: usize, tables: &Path, advance: Advance<'_>) -> Result<Outcome> {
+fn import_file(path: &Path, tables: &Path, advance: Advance<'_>) -> Result<Outcome> {
     let reading = |share| advance(share * READING_SHARE);
     let content = input::open(path, &reading)?;
     let mut store = Store::new(path, tables)?;
@@ -147,7 +147,7 @@ fn import_file(path: &Path, number: usize, tables: &Path, advance: Advance<'_>) 
         Content::Sqlite => nsight::read(path, &mut store, &reading)?,
     };
     Ok(match found {
-        Ok(trace) => Ok(store.finish(trace, number, &|share| advance(share * (1.0 - READING_SHARE)))?),
+        Ok(trace) => Ok(store.finish(trace, &|share| advance(share * (1.0 - READING_SHARE)))?),
         Err(refusal) => Err(refusal),
     })
 }

@@ -7,7 +7,7 @@ use std::marker::PhantomData;
 
 use warplight_core::tables::{Row, TABLES, encoding};
 
-use crate::sorter::{Compression, Key, Merge, Sorted, Sorter};
+use crate::sorter::{Key, Merge, Sorted, Sorter};
 
 /// A group of rows that all belong to one process.
 pub type Owner = u32;
@@ -23,7 +23,7 @@ pub struct RowSorter {
 
 impl RowSorter {
     pub fn new(file: File) -> Self {
-        Self { sorter: Sorter::new(file, Compression::Zstd), body: Vec::new() }
+        Self { sorter: Sorter::new(file), body: Vec::new() }
     }
 
     /// The row's own start and duration stay zero, and are given back beside it.

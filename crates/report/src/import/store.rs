@@ -3,6 +3,7 @@
 //! A trace may give its clock's origin last, mix its processes, and list ranges in any order. So
 //! rows wait in a sorter, and are written when the file has been read, one process at a time.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::Path;
 
 use warplight_core::tables::{Range, Row, TABLES, Text};
@@ -12,7 +13,7 @@ use super::impossible::{Bounds, Overruns};
 use super::scratch::no_room;
 use super::sorted_rows::{Owner, RowSorter};
 use super::{Advance, MAX_NAME_BYTES, name_too_long, strings};
-use crate::batch::{AnyBatch, Batcher};
+use crate::batch::Batcher;
 use crate::export_notes::ExportNotes;
 use crate::parquet::TableWriters;
 use crate::{Ending, FORMAT_VERSION, Losses, Process, Result, Stored};
@@ -73,7 +74,11 @@ impl<'a> Store<'a> {
         })
     }
 
+    #[inline]
     pub fn text(&mut self, name: &[u8]) -> Result<Text> {
+        if name.is_empty() {
+            return Ok(Text::default());
+        }
         if name.len() > MAX_NAME_BYTES {
             return Err(name_too_long(self.source));
         }
@@ -110,8 +115,8 @@ impl<'a> Store<'a> {
         self.sorter.push(owner, start, duration, row).map_err(no_room)
     }
 
-    /// Writes the tables. `number` tells this file's processes from those of others.
-    pub fn finish(mut self, mut trace: Trace, number: usize, advance: Advance<'_>) -> Result<Vec<Process>> {
+    /// Writes the tables.
+    pub fn finish(mut self, mut trace: Trace, advance: Advance<'_>) -> Result<Vec<Process>> {
         let sorted = self.sorter.finish().map_err(no_room)?;
         let strings = self.strings.finish().map_err(no_room)?;
         let believes_zeros = self.bounds.settle_zeros();
@@ -123,40 +128,45 @@ impl<'a> Store<'a> {
         }
         let mut notes = ExportNotes::parse(&trace.notes, self.source)?;
         let write = |(index, (mut process, owners)): (usize, (Process, Vec<Owner>))| {
-            process.id = format!("import-{}-{number}-{index}", process.pid);
+            let unique = BuildHasherDefault::<DefaultHasher>::new().hash_one((self.source, index));
+            process.id = format!("import-{}-{unique:016x}", process.pid);
             let own_notes = notes.0.remove(&process.pid);
             let partial_ranges = own_notes.map(|it| it.restore(&mut process, origin)).unwrap_or_default();
             let mut writers = TableWriters::new(self.tables, &process.id, false)?;
-            let mut sink = |batch: Box<dyn AnyBatch>| writers.write(&*batch);
-            let mut copier = Copier {
-                sorted: &sorted,
-                owners: &owners,
-                strings: strings::Reader::new(&strings),
-                rows: Batcher::new(|_| true, &mut sink),
-                origin,
-                stacks_of: self.has_stacks.then_some(process.pid),
-                bounds: &self.bounds,
-                believes_zeros,
-                overruns: Overruns::new(&self.bounds),
-                strays: None,
-                partial_ranges: &partial_ranges,
-                kept: &mut kept,
-                impossible: 0,
-                copied: 0,
-                advance: &|| advance(ROWS_PER_ADVANCE as f64 / self.rows as f64),
-            };
-            let unfinished_ranges = copier.copy_all()?;
-            process.losses.impossible_time = process.losses.impossible_time.saturating_add(copier.impossible);
-            let counts = copier.rows.finish()?;
-            let parts = writers.finish()?.map(|checksums| checksums.len() as u32);
+            let (counts, unfinished_ranges) = writers.write_all(|sink| {
+                let mut copier = Copier {
+                    sorted: &sorted,
+                    owners: &owners,
+                    strings: strings::Reader::new(&strings),
+                    rows: Batcher::new(|_| true, sink),
+                    origin,
+                    stacks_of: self.has_stacks.then_some(process.pid),
+                    bounds: &self.bounds,
+                    believes_zeros,
+                    overruns: Overruns::new(&self.bounds),
+                    strays: None,
+                    partial_ranges: &partial_ranges,
+                    kept: &mut kept,
+                    impossible: 0,
+                    copied: 0,
+                    advance: &|| advance(ROWS_PER_ADVANCE as f64 / self.rows as f64),
+                };
+                let unfinished_ranges = copier.copy_all()?;
+                process.losses.impossible_time =
+                    process.losses.impossible_time.saturating_add(copier.impossible);
+                Ok((copier.rows.finish()?, unfinished_ranges))
+            })?;
+            let checksums = writers.finish()?;
+            let parts = checksums.each_ref().map(|checksums| checksums.len() as u32);
             let stored = counts.into_iter().zip(parts).map(|(rows, parts)| Stored { rows, parts });
-            let tables = TABLES.iter().map(|table| table.name.to_owned()).zip(stored);
+            let names = || TABLES.iter().map(|table| table.name.to_owned());
             Ok(Process {
                 format_version: FORMAT_VERSION,
                 imported_from: Some(self.source.to_string_lossy().into_owned()),
                 ending: Ending::Exited,
                 unfinished_ranges,
-                tables: tables.filter(|(_, stored)| stored.rows > 0).collect(),
+                checksums: names().zip(checksums).filter(|(_, sums)| !sums.is_empty()).collect(),
+                tables: names().zip(stored).filter(|(_, stored)| stored.rows > 0).collect(),
                 ..process
             })
         };

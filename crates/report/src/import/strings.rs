@@ -3,7 +3,9 @@
 //! While a row waits in the store, its [`Text`]s are places in this file.
 
 use std::fs::File;
+use std::hash::BuildHasher;
 use std::io::{self, BufWriter, Write};
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
 use foldhash::HashMap;
@@ -13,42 +15,53 @@ use crate::batch::Name;
 
 /// Names start at multiples of this, so that 32 bits reach 32 GiB.
 const UNIT: usize = 8;
-/// The size at which a cache starts afresh, and what each entry adds besides its text.
+/// The size at which a cache starts afresh.
 const CACHE_BYTES: usize = 16 << 20;
-const ENTRY_BYTES: usize = 64;
+/// So few that the writer's table of them stays in the processor's cache.
+const CACHED_NAMES: usize = 1 << 15;
+/// Names that were written together are mostly read together.
+const BLOCK_BYTES: usize = 16 << 10;
+const CACHED_BLOCKS: usize = 256;
 
 pub struct Writer {
     file: BufWriter<File>,
     /// Zero stands for the empty string.
     next: u32,
-    known: HashMap<Box<[u8]>, Text>,
-    cached_bytes: usize,
+    /// By hash, a name's place in the file and in `cached`.
+    known: HashMap<u64, (Text, Range<u32>)>,
+    cached: Vec<u8>,
 }
 
 impl Writer {
     pub fn new(file: File) -> Self {
-        Self { file: BufWriter::new(file), next: 1, known: HashMap::default(), cached_bytes: 0 }
+        Self {
+            file: BufWriter::with_capacity(1 << 16, file),
+            next: 1,
+            known: HashMap::default(),
+            cached: Vec::new(),
+        }
     }
 
-    /// The same name gives the same place, unless very many others have come between.
+    /// `name` is not empty. The same name gives the same place, unless very many others have come between.
     pub fn add(&mut self, name: &[u8]) -> io::Result<Text> {
-        if name.is_empty() {
-            return Ok(Text::default());
-        }
-        if let Some(&known) = self.known.get(name) {
-            return Ok(known);
+        let hash = self.known.hasher().hash_one(name);
+        if let Some((known, place)) = self.known.get(&hash)
+            && self.cached[place.start as usize..place.end as usize] == *name
+        {
+            return Ok(*known);
         }
         let (text, size) = (Text(self.next), (4 + name.len()).next_multiple_of(UNIT));
         self.next = self.next.checked_add((size / UNIT) as u32).ok_or(io::ErrorKind::FileTooLarge)?;
         for bytes in [&(name.len() as u32).to_le_bytes(), name, &[0; UNIT][..size - 4 - name.len()]] {
             self.file.write_all(bytes)?;
         }
-        self.cached_bytes += name.len() + ENTRY_BYTES;
-        if self.cached_bytes > CACHE_BYTES {
+        if self.cached.len() > CACHE_BYTES || self.known.len() == CACHED_NAMES {
             self.known.clear();
-            self.cached_bytes = 0;
+            self.cached.clear();
         }
-        self.known.insert(name.into(), text);
+        let start = self.cached.len() as u32;
+        self.cached.extend_from_slice(name);
+        self.known.insert(hash, (text, start..self.cached.len() as u32));
         Ok(text)
     }
 
@@ -60,30 +73,70 @@ impl Writer {
 /// Serves one `Batcher`, because a [`Name`] remembers its place in that one's batches.
 pub struct Reader<'a> {
     file: &'a File,
-    known: HashMap<Text, Name>,
+    /// A name or a block has one slot that it can be in, by its number.
+    names: Vec<(Text, Name)>,
+    blocks: Vec<(u64, Vec<u8>)>,
     cached_bytes: usize,
+    bytes: Vec<u8>,
 }
 
 impl<'a> Reader<'a> {
     pub fn new(file: &'a File) -> Self {
-        Self { file, known: HashMap::default(), cached_bytes: 0 }
+        Self {
+            file,
+            names: Vec::new(),
+            blocks: vec![Default::default(); CACHED_BLOCKS],
+            cached_bytes: 0,
+            bytes: Vec::new(),
+        }
     }
 
     /// `text` is not the empty string.
+    #[inline]
     pub fn get(&mut self, text: Text) -> io::Result<&Name> {
-        if !self.known.contains_key(&text) {
-            let (place, mut length) = (u64::from(text.0 - 1) * UNIT as u64, [0; 4]);
-            self.file.read_exact_at(&mut length, place)?;
-            let mut name = vec![0; u32::from_le_bytes(length) as usize];
-            self.file.read_exact_at(&mut name, place + 4)?;
-            self.cached_bytes += name.len() + ENTRY_BYTES;
-            if self.cached_bytes > CACHE_BYTES {
-                self.known.clear();
-                self.cached_bytes = 0;
-            }
-            self.known.insert(text, Name::new(&String::from_utf8_lossy(&name)));
+        let slot = text.0 as usize % CACHED_NAMES;
+        if self.names.get(slot).is_none_or(|(known, _)| *known != text) {
+            self.load(text, slot)?;
         }
-        Ok(&self.known[&text])
+        Ok(&self.names[slot].1)
+    }
+
+    fn load(&mut self, text: Text, slot: usize) -> io::Result<()> {
+        let place = u64::from(text.0 - 1) * UNIT as u64;
+        self.read(place, 4)?;
+        let length = u32::from_le_bytes([0, 1, 2, 3].map(|byte| self.bytes[byte]));
+        self.read(place + 4, length as usize)?;
+        if self.cached_bytes > CACHE_BYTES {
+            self.names.clear();
+            self.cached_bytes = 0;
+        }
+        self.names.resize_with(self.names.len().max(slot + 1), Default::default);
+        let (known, name) = &mut self.names[slot];
+        self.cached_bytes -= name.text.capacity();
+        name.replace(&String::from_utf8_lossy(&self.bytes));
+        self.cached_bytes += name.text.capacity();
+        *known = text;
+        Ok(())
+    }
+
+    /// Fills `bytes`.
+    fn read(&mut self, from: u64, length: usize) -> io::Result<()> {
+        self.bytes.clear();
+        while self.bytes.len() < length {
+            let place = from + self.bytes.len() as u64;
+            let (number, offset) = (place / BLOCK_BYTES as u64, place as usize % BLOCK_BYTES);
+            let (known, block) = &mut self.blocks[number as usize % CACHED_BLOCKS];
+            if *known != number || block.len() <= offset {
+                block.resize(BLOCK_BYTES, 0);
+                let count = self.file.read_at(block, number * BLOCK_BYTES as u64)?;
+                block.truncate(count);
+                *known = number;
+            }
+            let rest =
+                block.get(offset..).filter(|rest| !rest.is_empty()).ok_or(io::ErrorKind::UnexpectedEof)?;
+            self.bytes.extend_from_slice(&rest[..rest.len().min(length - self.bytes.len())]);
+        }
+        Ok(())
     }
 }
 

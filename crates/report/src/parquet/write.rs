@@ -1,9 +1,9 @@
 //! Writing one process's batches as Parquet parts.
 
 use std::fs::File;
-use std::io;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
+use std::{io, thread};
 
 use parquet::basic::{Compression, Encoding, LogicalType, Repetition, Type as Physical, ZstdLevel};
 use parquet::data_type::{BoolType, Int64Type};
@@ -17,6 +17,7 @@ use super::dictionary::Encoder;
 use super::{LEVEL, is_delta_encoded};
 use crate::batch::{AnyBatch, BATCH_ROWS};
 use crate::folder::{self, Draft};
+use crate::threads::join;
 use crate::{Error, Result};
 
 /// A part's footer stays in memory until it is closed, so parts end at about eight million rows.
@@ -54,6 +55,25 @@ impl<'a> TableWriters<'a> {
             encoder,
             cells: Vec::new(),
             sync,
+        })
+    }
+
+    /// Encodes on another thread the batches that `make` gives its sink.
+    pub fn write_all<T>(
+        &mut self,
+        make: impl FnOnce(&mut dyn FnMut(Box<dyn AnyBatch>) -> Result<()>) -> Result<T>,
+    ) -> Result<T> {
+        let (sender, receiver) = mpsc::sync_channel::<Box<dyn AnyBatch>>(1);
+        let here = Path::new("a conversion thread");
+        thread::scope(|scope| {
+            let encode = || receiver.into_iter().try_for_each(|batch| self.write(&*batch));
+            let encoder = thread::Builder::new().spawn_scoped(scope, encode).map_err(Error::write(here))?;
+            let mut send = move |batch| {
+                sender.send(batch).map_err(|_| Error::write(here)(io::ErrorKind::BrokenPipe.into()))
+            };
+            let made = make(&mut send);
+            drop(send);
+            join(encoder).and(made)
         })
     }
 

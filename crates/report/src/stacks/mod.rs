@@ -233,7 +233,7 @@ fn file_name(path: &str) -> &str {
 }
 
 /// `first_file` is the outermost of the user's files in the same stack.
-fn short_path<'a>(path: &'a str, first_file: Option<&str>) -> &'a str {
+pub fn short_path<'a>(path: &'a str, first_file: Option<&str>) -> &'a str {
     let in_project = || {
         let (project, _) = first_file?.rsplit_once('/').filter(|(project, _)| !project.is_empty())?;
         path.strip_prefix(project)?.strip_prefix('/')

@@ -72,8 +72,13 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             examine::machine(named, args.timeout, waiting::show)?
         }
     };
-    let preface = if args.json { String::new() } else { show::facts(&machine) };
-    causes::print(&preface, &machine.causes(), args.json, "No cause of trouble was found.")?;
+
+    causes::print(
+        &show::answers_and_facts(&machine),
+        &machine.causes(),
+        args.json,
+        "No cause of trouble was found.",
+    )?;
     if let Some(file) = &saved {
         save(&machine, file)?;
     }

@@ -6,7 +6,8 @@ use warplight_output::grid::{Align, Grid};
 
 const UNKNOWN: &str = "unknown";
 
-pub fn facts(machine: &Machine) -> String {
+/// The answers, and then the facts. The causes go between them.
+pub fn answers_and_facts(machine: &Machine) -> [String; 2] {
     let verdict = |Verdict { answer, why }| format!("{}: {why}", either(answer, "yes", "no"));
     let answers =
         [("Tracing", vec![verdict(machine.tracing())]), ("Counters", vec![verdict(machine.counters())])];
@@ -21,7 +22,10 @@ pub fn facts(machine: &Machine) -> String {
         }
         lines
     };
-    format!("{}\n{}{}\n", lines(&answers), lines(&of_driver(machine)), lines(&of_system(machine)))
+    [
+        lines(&answers) + "\n",
+        format!("\n\n{}{}", lines(&of_driver(machine)), lines(&of_system(machine)).trim_end()),
+    ]
 }
 
 fn either(fact: Option<bool>, yes: &str, no: &str) -> String {

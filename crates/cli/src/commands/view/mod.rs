@@ -1,4 +1,4 @@
-//! `warplight view`: exports for Perfetto, serves that file on loopback, and opens Perfetto's page on it.
+//! `warplight view`: exports for Perfetto, and serves on loopback a page that hands that file to Perfetto's.
 
 mod server;
 
@@ -6,26 +6,32 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, TcpListener};
 use std::process::{Command, ExitCode, Stdio};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 use std::{env, thread};
 
 use anyhow::{Context, Result, bail};
 use warplight_core::shell;
 use warplight_core::text::with_commas;
 use warplight_output::export::{count_events, first_window};
+use warplight_output::view_page;
 use warplight_report::Report;
 
-use self::server::Server;
+use self::server::{Progress, Server};
 use crate::exports::{self, Type};
 use crate::{console, input};
 
 const HOSTED_UI: &str = "https://ui.perfetto.dev";
-/// The only port that the hosted page is allowed to fetch from.
-const HOSTED_PORT: u16 = 9001;
+const DEFAULT_PORT: u16 = 9001;
+/// After this long, a trace that nobody has taken gets a hint.
+const HINT_DELAY: Duration = Duration::from_secs(20);
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The port to serve on, at 127.0.0.1; 0 is any free one
-    #[arg(long, default_value_t = HOSTED_PORT)]
+    #[arg(long, default_value_t = DEFAULT_PORT)]
     port: u16,
     /// Print the address, and start no browser
     #[arg(long)]
@@ -68,28 +74,55 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             args.port
         )
     })?;
+    let name = file_name(&reports[0]);
+    let page = view_page::html(&args.ui.address, &args.ui.origin, &name);
     let server =
-        Server { file: export(&reports)?, path: secret_path(&reports[0])?, origin: args.ui.origin.clone() };
+        Server { file: export(&reports)?, folder: secret_folder()?, name, page, progress: Arc::default() };
     // Imports hold temporary files, and Ctrl-C would leave them.
     drop(reports);
 
     let port = listener.local_addr()?.port();
-    let browser_port = if args.ui.origin == HOSTED_UI { HOSTED_PORT } else { port };
-    let url = format!("{}#!/?url=http://127.0.0.1:{browser_port}{}", args.ui.address, server.path);
+    let url = format!("http://127.0.0.1:{port}{}", server.folder);
     console::notice(format_args!("serving the timeline on 127.0.0.1:{port} until Ctrl-C, for this address:"));
     let _ = writeln!(io::stdout(), "{url}");
-    let browser = if !args.no_browser && browser_port == port { browser() } else { None };
+    let browser = if args.no_browser { None } else { browser() };
     thread::spawn(move || {
         if !browser.is_some_and(|browser| opens(&browser, &url)) {
             let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
             console::notice(format_args!(
                 "open it in a browser. If that is on another machine, first run this there:\n  \
-                 ssh -N -L {browser_port}:127.0.0.1:{port} {host}"
+                 ssh -N -L {port}:127.0.0.1:{port} {host}"
             ));
         }
     });
+    let progress = server.progress.clone();
+    thread::spawn(move || hint_until_taken(&progress));
     server.run(&listener);
     Ok(ExitCode::SUCCESS)
+}
+
+/// Says once that the page has not been opened, and once that Perfetto has not answered it.
+fn hint_until_taken(progress: &Progress) {
+    const WAY_OUT: &str = "`warplight analyze --html FILE` writes a timeline that needs no network, and \
+        `warplight export -t perfetto` a file for any copy of Perfetto";
+    let is_set = |flag: &AtomicBool| flag.load(Relaxed);
+    thread::sleep(HINT_DELAY);
+    if !is_set(&progress.is_opened) && !is_set(&progress.is_taken) {
+        console::notice(format_args!(
+            "no browser has asked for the trace yet. Open the address above, through the `ssh -L` tunnel if your \
+             browser is on another machine. Otherwise, {WAY_OUT}"
+        ));
+        while !is_set(&progress.is_opened) {
+            thread::sleep(Duration::from_secs(1));
+        }
+        thread::sleep(HINT_DELAY);
+    }
+    if !is_set(&progress.is_taken) {
+        console::notice(format_args!(
+            "the page is open, but Perfetto has not taken the trace. Use the page's \"Open in a new tab\". If the \
+             browser cannot reach Perfetto, name your own copy with --ui. Otherwise, {WAY_OUT}"
+        ));
+    }
 }
 
 fn check_size(args: &Args, reports: &[Report]) -> Result<()> {
@@ -128,15 +161,19 @@ fn export(reports: &[Report]) -> Result<File> {
 }
 
 /// Other users of the machine can reach loopback too, so the path cannot be guessed.
-fn secret_path(report: &Report) -> Result<String> {
+fn secret_folder() -> Result<String> {
     let mut secret = [0; 16];
     File::open("/dev/urandom")
         .and_then(|mut file| file.read_exact(&mut secret))
         .context("cannot read /dev/urandom")?;
+    Ok(format!("/{:032x}/", u128::from_le_bytes(secret)))
+}
+
+/// It needs no escaping in an address.
+fn file_name(report: &Report) -> String {
     let name = exports::default_name(report, Type::Perfetto);
     let name = name.file_name().unwrap_or_default().to_string_lossy();
-    let name = name.replace(|c: char| !c.is_ascii_alphanumeric() && !"._-".contains(c), "_");
-    Ok(format!("/{:032x}/{name}", u128::from_le_bytes(secret)))
+    name.replace(|c: char| !c.is_ascii_alphanumeric() && !"._-".contains(c), "_")
 }
 
 fn browser() -> Option<String> {

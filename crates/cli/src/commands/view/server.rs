@@ -1,9 +1,12 @@
-//! Just enough HTTP to hand one file to one web page. It never looks at the file system.
+//! Just enough HTTP to serve one page and one file. It never looks at the file system.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::Duration;
 
@@ -13,10 +16,19 @@ const CHUNK_BYTES: usize = 1 << 20;
 
 pub struct Server {
     pub file: File,
-    /// The only path that is answered.
-    pub path: String,
-    /// The only site whose scripts may read the answer.
-    pub origin: String,
+    /// The page's path, which ends in a slash. Nothing outside it is answered.
+    pub folder: String,
+    /// The file's name in that folder.
+    pub name: String,
+    pub page: String,
+    pub progress: Arc<Progress>,
+}
+
+#[derive(Default)]
+pub struct Progress {
+    pub is_opened: AtomicBool,
+    /// Perfetto has the trace, or somebody has downloaded it.
+    pub is_taken: AtomicBool,
 }
 
 impl Server {
@@ -42,20 +54,32 @@ impl Server {
         // Closing with headers unread would reset the connection.
         while lines.next().transpose()?.is_some_and(|header| !header.is_empty()) {}
         let mut words = request.split(' ');
-        let (method, is_ours) = (words.next().unwrap_or_default(), words.next() == Some(&self.path));
-        let (status, length) = match method {
-            _ if !is_ours => ("404 Not Found", 0),
-            "GET" | "HEAD" => ("200 OK", self.file.metadata()?.len()),
-            "OPTIONS" => ("200 OK", 0),
-            _ => ("405 Method Not Allowed", 0),
+        let method = words.next().unwrap_or_default();
+        let inside = words.next().and_then(|path| path.strip_prefix(&self.folder));
+        let mut head = |status: &str, kind: &str, length: u64| {
+            let head = format!(
+                "HTTP/1.1 {status}\r\nContent-Length: {length}\r\nContent-Type: {kind}\r\n\
+         Referrer-Policy: no-referrer\r\nCache-Control: no-store\r\nConnection: close\r\n\r\n"
+            );
+            client.write_all(head.as_bytes())
         };
-        let head = format!(
-            "HTTP/1.1 {status}\r\nContent-Length: {length}\r\nContent-Type: application/octet-stream\r\n\
-             Access-Control-Allow-Origin: {}\r\nAccess-Control-Allow-Private-Network: true\r\n\
-             Cache-Control: no-store\r\nConnection: close\r\n\r\n",
-            self.origin
-        );
-        client.write_all(head.as_bytes())?;
+        match (method, inside) {
+            ("GET", Some("")) => {
+                self.progress.is_opened.store(true, Relaxed);
+                head("200 OK", "text/html; charset=utf-8", self.page.len() as u64)?;
+                return client.write_all(self.page.as_bytes());
+            }
+            ("POST", Some("taken")) => {
+                self.progress.is_taken.store(true, Relaxed);
+                return head("200 OK", "text/plain", 0);
+            }
+            ("GET" | "HEAD", Some(name)) if name == self.name => self.progress.is_taken.store(true, Relaxed),
+            // The page's own request. It says when Perfetto has taken the trace.
+            ("GET", Some("trace")) => {}
+            _ => return head("404 Not Found", "text/plain", 0),
+        }
+        let length = self.file.metadata()?.len();
+        head("200 OK", "application/octet-stream", length)?;
         let mut chunk = Vec::new();
         for offset in (0..length).step_by(CHUNK_BYTES).filter(|_| method == "GET") {
             chunk.resize(CHUNK_BYTES.min((length - offset) as usize), 0);

@@ -2,12 +2,13 @@
 //! tells Perfetto which is which, so slices are encoded, sorted by track and time, and then written.
 
 mod lanes;
+mod packer;
 mod stacks;
 mod tracks;
 mod wire;
 
 use std::cmp::Reverse;
-use std::io::{self, Write};
+use std::io;
 
 use foldhash::HashMap;
 use warplight_core::tables::labels::Api;
@@ -15,9 +16,10 @@ use warplight_report::sorter::Key;
 use warplight_report::stacks::{StackId, Stacks};
 
 use self::lanes::Lanes;
+use self::packer::Packer;
 use self::stacks::StackArguments;
 use self::tracks::{Tracks, uuid};
-use self::wire::{argument, event, interned, packet, trace};
+use self::wire::{argument, event, interned, packet};
 use super::cells::Value;
 use super::events::{Event, Kind, walk};
 use super::protobuf::Message;
@@ -36,18 +38,26 @@ const ARGUMENT_NAME: Interned = Interned(interned::ARGUMENT_NAMES, argument::NAM
 const ARGUMENT_STRING: Interned = Interned(interned::ARGUMENT_STRINGS, argument::STRING_ID, argument::STRING);
 
 struct Packets<'a, 'b> {
-    out: &'a mut Out<'b>,
-    message: Message,
+    out: Packer<'a, 'b>,
     /// By table.
-    ids: HashMap<u32, HashMap<Box<str>, u64>>,
+    ids: [HashMap<Box<str>, u64>; interned::ARGUMENT_STRINGS as usize + 1],
+    /// The ids of the program's own texts, by their table, address and length.
+    constant_ids: HashMap<(u32, usize, usize), u64>,
+    dimension_ids: HashMap<[u32; 3], u64>,
     interned_bytes: usize,
     /// Added to every time, if some are negative: Perfetto would drop those.
     shift_ns: i64,
 }
 
 pub fn write(export: &Export<'_>, out: &mut Out<'_>) -> Result<()> {
-    let mut out =
-        Packets { out, message: Message::default(), ids: HashMap::default(), interned_bytes: 0, shift_ns: 0 };
+    let mut out = Packets {
+        out: Packer::new(out),
+        ids: Default::default(),
+        constant_ids: HashMap::default(),
+        dimension_ids: HashMap::default(),
+        interned_bytes: 0,
+        shift_ns: 0,
+    };
     out.write(|packet| packet.number(packet::SEQUENCE_FLAGS, packet::STATE_CLEARED))?;
     let mut tracks = Tracks::default();
     let mut sorter = export.sorter()?;
@@ -88,14 +98,12 @@ pub fn write(export: &Export<'_>, out: &mut Out<'_>) -> Result<()> {
         }
         lanes.finish(&mut out.closer(track))?;
     }
-    Ok(())
+    Ok(out.out.finish()?)
 }
 
 impl Packets<'_, '_> {
     fn write(&mut self, fill: impl FnOnce(&mut Message) -> &mut Message) -> io::Result<()> {
-        self.message.0.clear();
-        self.message.nested(trace::PACKET, |packet| fill(packet.number(packet::SEQUENCE, 1_u8)));
-        self.out.write_all(&self.message.0)
+        self.out.write(|packet| fill(packet.number(packet::SEQUENCE, 1_u8)))
     }
 
     fn edge(&mut self, kind: u8, lane: u64, time_ns: i64, body: &[u8]) -> io::Result<()> {
@@ -119,7 +127,7 @@ impl Packets<'_, '_> {
             return Ok(());
         }
         body.raw(&[if event.is_instant() { event::INSTANT } else { event::BEGIN }]);
-        self.text(&CATEGORY, category(event.kind), body)?;
+        self.constant(&CATEGORY, category(event.kind), body)?;
         self.text(&NAME, event.name, body)?;
         for id in event.arrows.clone() {
             body.fixed(event::FLOW, id);
@@ -130,49 +138,66 @@ impl Packets<'_, '_> {
     /// `argument` is room to work in.
     fn argument(
         &mut self,
-        name: &str,
+        name: &'static str,
         value: Value<'_>,
         body: &mut Message,
         argument: &mut Message,
     ) -> io::Result<()> {
         argument.0.clear();
-        self.text(&ARGUMENT_NAME, name, argument)?;
+        self.constant(&ARGUMENT_NAME, name, argument)?;
         match value {
             Value::Int(number) => _ = argument.number(argument::INT, number.cast_unsigned()),
             Value::Uint(number) => _ = argument.number(argument::UINT, number),
             Value::Float(number) => _ = argument.fixed(argument::DOUBLE, number.to_bits()),
-            Value::Text(text) | Value::Json(text) => self.text(&ARGUMENT_STRING, text, argument)?,
-            Value::Dimensions([x, y, z]) => {
-                self.text(&ARGUMENT_STRING, &format!("{x}, {y}, {z}"), argument)?
+            Value::Text(text) | Value::Json(text) => _ = self.text(&ARGUMENT_STRING, text, argument)?,
+            Value::Dimensions(sizes @ [x, y, z]) => {
+                if let Some(&id) = self.dimension_ids.get(&sizes) {
+                    argument.number(argument::STRING_ID, id);
+                } else if let Some(id) = self.text(&ARGUMENT_STRING, &format!("{x}, {y}, {z}"), argument)? {
+                    self.dimension_ids.insert(sizes, id);
+                }
             }
         }
         body.nested(event::ARGUMENT, |nested| nested.raw(&argument.0));
         Ok(())
     }
 
+    #[inline]
+    fn constant(&mut self, kind: &Interned, text: &'static str, into: &mut Message) -> io::Result<()> {
+        let key = (kind.0, text.as_ptr().addr(), text.len());
+        if let Some(&id) = self.constant_ids.get(&key) {
+            into.number(kind.1, id);
+        } else if let Some(id) = self.text(kind, text, into)? {
+            self.constant_ids.insert(key, id);
+        }
+        Ok(())
+    }
+
+    /// Gives the text's id, if it has one.
     fn text(
         &mut self,
         &Interned(table, by_id, in_place): &Interned,
         text: &str,
         into: &mut Message,
-    ) -> io::Result<()> {
-        let ids = self.ids.entry(table).or_default();
+    ) -> io::Result<Option<u64>> {
+        let ids = &mut self.ids[table as usize];
         if let Some(&id) = ids.get(text) {
             into.number(by_id, id);
+            return Ok(Some(id));
         } else if self.interned_bytes > MAX_INTERNED_BYTES {
             into.text(in_place, text);
-        } else {
-            let id = ids.len() as u64 + 1;
-            ids.insert(text.into(), id);
-            self.interned_bytes += text.len() + BYTES_AN_ENTRY;
-            into.number(by_id, id);
-            self.write(|packet| {
-                packet.nested(packet::INTERNED_DATA, |data| {
-                    data.nested(table, |entry| entry.number(interned::ID, id).text(interned::TEXT, text))
-                })
-            })?;
+            return Ok(None);
         }
-        Ok(())
+        let id = ids.len() as u64 + 1;
+        ids.insert(text.into(), id);
+        self.interned_bytes += text.len() + BYTES_AN_ENTRY;
+        into.number(by_id, id);
+        self.write(|packet| {
+            packet.nested(packet::INTERNED_DATA, |data| {
+                data.nested(table, |entry| entry.number(interned::ID, id).text(interned::TEXT, text))
+            })
+        })?;
+        Ok(Some(id))
     }
 }
 

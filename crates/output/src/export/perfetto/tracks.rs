@@ -37,6 +37,8 @@ pub struct Tracks {
     pub all: Vec<Track>,
     /// By pid.
     numbers: HashMap<(u32, Node), u32>,
+    /// The same place mostly comes many times in a row.
+    last: Option<((u32, Place), u32)>,
 }
 
 pub fn uuid(track: u32, lane: usize) -> u64 {
@@ -47,7 +49,12 @@ impl Tracks {
     /// The number of a place's track, which is described when it is first used.
     pub fn of(&mut self, source: &Source<'_>, place: Place, out: &mut Packets<'_, '_>) -> io::Result<u32> {
         let place = if let Place::Syncs(device, _) = place { Place::Syncs(device, None) } else { place };
-        self.node(source, Node::Events(place), out)
+        if let Some((_, track)) = self.last.filter(|(last, _)| *last == (source.pid, place)) {
+            return Ok(track);
+        }
+        let track = self.node(source, Node::Events(place), out)?;
+        self.last = Some(((source.pid, place), track));
+        Ok(track)
     }
 
     /// The id of a lane. Perfetto's page draws lanes of the same name and parent as one track.

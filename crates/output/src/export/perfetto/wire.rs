@@ -10,6 +10,7 @@ pub mod packet {
     pub const TRACK_EVENT: u32 = 11;
     pub const INTERNED_DATA: u32 = 12;
     pub const SEQUENCE_FLAGS: u32 = 13;
+    pub const COMPRESSED_PACKETS: u32 = 50;
     pub const TRACK_DESCRIPTOR: u32 = 60;
     /// A value of the flags.
     pub const STATE_CLEARED: u64 = 1;

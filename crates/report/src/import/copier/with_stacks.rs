@@ -81,6 +81,6 @@ impl Copier<'_, '_> {
         if text == Text::default() {
             return Ok("".into());
         }
-        Ok(self.strings.get(text).map_err(no_room)?.text.clone())
+        Ok(self.strings.get(text).map_err(no_room)?.as_str().into())
     }
 }

@@ -59,7 +59,8 @@ impl<'a> Reader<'a> {
             if reader.peek()? != b'"' {
                 return Err(reader.unexpected("a key in quotes"));
             }
-            reader.scalar(&mut key)?;
+            key.clear();
+            reader.string(Some(&mut key))?;
             if reader.peek()? != b':' {
                 return Err(reader.unexpected("a colon"));
             }
@@ -246,13 +247,24 @@ impl<'a> Reader<'a> {
         self.run(text, |bytes| bytes.iter().position(|&byte| !is_in_word(byte)))
     }
 
-    #[inline]
+    #[inline(always)]
     fn string(&mut self, text: Option<&mut Vec<u8>>) -> Result<()> {
         self.place += 1;
+        // The usual case: it is whole in the buffer, which is smaller than a name may be, and has no escape.
+        let bytes = &self.buffer[self.place..self.filled];
+        if let Some(length) = find_quote_or_backslash(bytes)
+            && bytes[length] == b'"'
+        {
+            if let Some(text) = text {
+                text.extend_from_slice(&bytes[..length]);
+            }
+            self.place += length + 1;
+            return Ok(());
+        }
         self.rest_of_string(text)
     }
 
-    #[inline]
+    #[inline(never)]
     fn rest_of_string(&mut self, mut text: Option<&mut Vec<u8>>) -> Result<()> {
         let mut units = Vec::new();
         loop {
@@ -376,7 +388,15 @@ impl<'a> Reader<'a> {
 
 #[inline]
 fn is_in_word(byte: u8) -> bool {
-    byte.is_ascii_alphanumeric() || matches!(byte, b'.' | b'-' | b'+')
+    const TABLE: [bool; 256] = {
+        let (mut table, mut byte) = ([false; 256], 0_u8);
+        while byte < 128 {
+            table[byte as usize] = byte.is_ascii_alphanumeric() || matches!(byte, b'.' | b'-' | b'+');
+            byte += 1;
+        }
+        table
+    };
+    TABLE[usize::from(byte)]
 }
 
 /// Looks at eight bytes at a time, since most of a trace is strings.
@@ -398,7 +418,30 @@ fn find_quote_or_backslash(bytes: &[u8]) -> Option<usize> {
 }
 
 /// A decimal number times ten to the `power`, rounded to a whole number, with no double on the way.
-pub fn scaled(number: &[u8], mut power: i32) -> Option<i64> {
+#[inline]
+pub fn scaled(number: &[u8], power: i32) -> Option<i64> {
+    if number.is_empty() { None } else { scaled_plain(number, power).or_else(|| scaled_any(number, power)) }
+}
+
+/// The usual case: a few digits, with no more after the point than the power makes whole.
+#[inline]
+fn scaled_plain(number: &[u8], power: i32) -> Option<i64> {
+    if number.len() > 18 {
+        return None;
+    }
+    let (mut digits, mut point) = (0_i64, None);
+    for (place, &byte) in number.iter().enumerate() {
+        match byte {
+            b'0'..=b'9' => digits = digits * 10 + i64::from(byte - b'0'),
+            b'.' if point.is_none() && place > 0 => point = Some(place),
+            _ => return None,
+        }
+    }
+    let decimals = point.map_or(0, |place| number.len() - 1 - place);
+    digits.checked_mul(10_i64.checked_pow(u32::try_from(power - decimals as i32).ok()?)?)
+}
+
+fn scaled_any(number: &[u8], mut power: i32) -> Option<i64> {
     let (sign, number) = number.strip_prefix(b"-").map_or((1, number), |rest| (-1, rest));
     let (mut digits, mut any, mut in_fraction) = (0_u128, false, false);
     for (index, &byte) in number.iter().enumerate() {

@@ -34,17 +34,22 @@ pub struct Database<'a> {
 pub struct Value<'a>(ValueRef<'a>);
 
 impl<'a> Value<'a> {
+    #[inline]
     pub fn integer(self) -> Option<i64> {
         match self.0 {
             ValueRef::Integer(number) => Some(number),
             // A column with nulls comes back from pandas as doubles.
             ValueRef::Real(number) => Some(number as i64),
+            ValueRef::Null => None,
             _ => str::from_utf8(self.bytes()?).ok()?.parse().ok(),
         }
     }
 
     pub fn real(self) -> Option<f64> {
-        self.0.as_f64().ok().or_else(|| self.integer().map(|number| number as f64))
+        match self.0 {
+            ValueRef::Real(number) => Some(number),
+            _ => self.integer().map(|number| number as f64),
+        }
     }
 
     /// Unset if it is null or all ones, which both mean "none".
@@ -56,8 +61,12 @@ impl<'a> Value<'a> {
         self.integer().unwrap_or(0) as u32
     }
 
+    #[inline]
     pub fn bytes(self) -> Option<&'a [u8]> {
-        self.0.as_bytes().ok()
+        match self.0 {
+            ValueRef::Text(bytes) | ValueRef::Blob(bytes) => Some(bytes),
+            _ => None,
+        }
     }
 }
 
@@ -146,18 +155,32 @@ impl<'a> Database<'a> {
         {
             return Err(Error::damaged(self.path, format!("its table {table} has no column `{time}`")));
         }
-        let chosen = columns.map(|column| {
-            if present.contains(&column.to_lowercase()) {
-                format!("[{column}]")
-            } else {
-                format!("null as [{column}]")
+        let is_present = columns.map(|column| present.contains(&column.to_lowercase()));
+        let (mut inner, mut outer) = (Vec::new(), Vec::new());
+        // For each column, its place in a row. One that is missing costs nothing there.
+        let places: [Option<usize>; N] = std::array::from_fn(|index| {
+            let column = columns[index];
+            if !is_present[index] {
+                inner.push(format!("null as [{column}]"));
+                return None;
             }
+            inner.push(format!("[{column}]"));
+            outer.push(format!("[{column}]"));
+            Some(outer.len() - 1)
         });
-        let query = format!("select * from (select {} from {table}) where {condition}", chosen.join(", "));
+        let outer = if outer.is_empty() { "null".into() } else { outer.join(", ") };
+        let query =
+            format!("select {outer} from (select {} from {table}) where {condition}", inner.join(", "));
         let mut statement = self.connection.prepare(&query).map_err(failed)?;
         let mut rows = statement.query([]).map_err(failed)?;
         while let Some(row) = rows.next().map_err(failed)? {
-            visit(std::array::from_fn(|index| Value(row.get_ref(index).unwrap_or(ValueRef::Null))))?;
+            let mut values = [Value(ValueRef::Null); N];
+            for (value, place) in values.iter_mut().zip(places) {
+                if let Some(place) = place {
+                    *value = Value(row.get_ref(place).unwrap_or(ValueRef::Null));
+                }
+            }
+            visit(values)?;
             if self.rows_read.replace(self.rows_read.get() + 1) % ROWS_PER_ADVANCE == ROWS_PER_ADVANCE - 1 {
                 (self.advance)(ROWS_PER_ADVANCE as f64 / self.expected_rows.max(self.rows_read.get()) as f64);
             }

@@ -80,9 +80,9 @@ impl<'a, 'b> Rows<'a, 'b> {
                 }
                 let (name, domain) = (self.store.text(name)?, self.domain(event, domain)?);
                 let style = Style::from_label(&event.args.style.0);
-                let [input_shapes, input_types, input_values] =
-                    event.inputs.each_ref().map(|field| self.store.text(&field.0));
-                let (input_shapes, input_types, input_values) = (input_shapes?, input_types?, input_values?);
+                let input_shapes = self.store.text(&event.inputs[0].0)?;
+                let input_types = self.store.text(&event.inputs[1].0)?;
+                let input_values = self.store.text(&event.inputs[2].0)?;
                 self.store.push(
                     owner,
                     times,
@@ -238,10 +238,12 @@ impl<'a, 'b> Rows<'a, 'b> {
     fn domain(&mut self, event: &Event, of_category: &str) -> Result<Text> {
         let name =
             Some(&event.args.domain.0[..]).filter(|own| !own.is_empty()).unwrap_or(of_category.as_bytes());
-        if !self.domains.contains_key(name) {
-            self.domains.insert(name.into(), self.store.text(name)?);
+        if let Some(&known) = self.domains.get(name) {
+            return Ok(known);
         }
-        Ok(self.domains[name])
+        let text = self.store.text(name)?;
+        self.domains.insert(name.into(), text);
+        Ok(text)
     }
 }
 

@@ -2,6 +2,7 @@
 
 use askama::Template;
 use warplight_analysis::analyze::model::{Activity, Gpu, Parts};
+use warplight_core::text::{duration, percent};
 
 use super::axis::time_ticks;
 use super::text::label;
@@ -9,12 +10,14 @@ use super::{Drawn, Section};
 
 /// With more steps, their starts are not marked.
 const MAX_MARKED_STEPS: usize = 60;
-/// Pins at one place stand this far apart.
-const PIN_WIDTH: f64 = 2.1;
+/// Pins stand at least this many pixels apart.
+const PIN_WIDTH: usize = 23;
+/// How many stretches of a lane have values to hover over.
+const STRIPS: usize = 40;
 
 #[derive(Template)]
-#[template(path = "timeline.html")]
-struct Timeline {
+#[template(path = "utilisation.html")]
+struct Utilisation {
     has_findings: bool,
     is_dense: bool,
     lanes: Vec<Lane>,
@@ -31,8 +34,9 @@ struct Lane {
     /// Where it ends.
     warm_up: Option<f64>,
     step_starts: Vec<f64>,
-    /// Each with its finding's number.
-    pins: Vec<(f64, usize)>,
+    /// Each as a length in CSS, with its finding's number.
+    pins: Vec<(String, usize)>,
+    strips: Vec<String>,
 }
 
 pub fn section(drawn: &Drawn<'_>) -> Section {
@@ -53,14 +57,15 @@ pub fn section(drawn: &Drawn<'_>) -> Section {
             width: across(gpu.span.1) - across(gpu.span.0),
             slices: (gpu.span.1 - gpu.span.0) as f64 / gpu.slice_ns as f64,
             areas: areas(gpu),
+            strips: strips(gpu),
             warm_up: has_warm_up.then(|| across(gpu.window.0)),
             step_starts: marked.flat_map(|steps| &steps.all).map(|step| across(step.start)).collect(),
             pins: side_by_side(pins.collect()),
         });
     }
     let ticks =
-        time_ticks(from as f64, to as f64, 9.0).into_iter().map(|(time, label)| (across(time as i64), label));
-    Section::of(Timeline {
+        time_ticks(from as f64, to as f64, 7.0).into_iter().map(|(time, label)| (across(time as i64), label));
+    Section::of(Utilisation {
         has_findings: !findings.is_empty(),
         is_dense: drawn.is_dense(),
         lanes,
@@ -68,14 +73,29 @@ pub fn section(drawn: &Drawn<'_>) -> Section {
     })
 }
 
-fn side_by_side(mut pins: Vec<(f64, usize)>) -> Vec<(f64, usize)> {
+/// The lane's width is not known here, so the browser works the places out.
+fn side_by_side(mut pins: Vec<(f64, usize)>) -> Vec<(String, usize)> {
     pins.sort_by(|a, b| a.0.total_cmp(&b.0));
-    let mut free = 0.0;
-    for (left, _) in &mut pins {
-        *left = left.max(free);
-        free = *left + PIN_WIDTH;
-    }
-    pins
+    let place = |index: usize| {
+        let past = |other: usize| format!("{:.2}% + {}px", pins[other].0, PIN_WIDTH * (index - other));
+        let least: Vec<String> = (0..=index).map(past).collect();
+        let most = PIN_WIDTH * (pins.len() - 1 - index);
+        (format!("min(100% - {most}px,max({}))", least.join(",")), pins[index].1)
+    };
+    (0..pins.len()).map(place).collect()
+}
+
+fn strips(gpu: &Gpu) -> Vec<String> {
+    let count = STRIPS.min(gpu.slices.len());
+    let strip = |place: usize| {
+        let [first, end] = [place, place + 1].map(|place| place * gpu.slices.len() / count);
+        let slices = &gpu.slices[first..end];
+        let all: i64 = slices.iter().map(Parts::total).sum();
+        let idle: i64 = slices.iter().map(|slice| slice[Activity::Idle]).sum();
+        let start = gpu.span.0 + gpu.slice_ns * first as i64;
+        format!("{}: {} busy", duration(start as f64), percent((all - idle) as f64 / all.max(1) as f64))
+    };
+    (0..count).map(strip).collect()
 }
 
 /// Stacked areas, the tallest first so that the others cover it.
