@@ -9,7 +9,7 @@ from .rig import ROOT
 
 GROUPS = ["recording", "converting", "summarising", "importing", "exporting", "diagnosing"]
 GROUPS += ["scaling", "reaching", "analysing", "live", "counting", "stacking", "operating"]
-GROUPS += ["watching"]
+GROUPS += ["watching", "embedding"]
 
 
 def main(names: list[str]) -> int:

@@ -230,9 +230,16 @@ def test_samples_follow_capture_windows(cuda):
 
 
 def test_now_and_a_snapshot_have_the_latest_samples(cuda):
-    ops = "repeat,80 kernel,k,1,1000 sleep,40 join touch,ready kernel,k,1,1000 await,done".split()
+    ops = "repeat,80 kernel,k,1,1000 sleep,40 join touch,ready kernel,k,1,1000 await,done"
     job = start(
-        "profile", "-o", "run", "--keep-last", "1s", cuda.workload, *ops, env=with_nvml(cuda, "hot")
+        "profile",
+        "-o",
+        "run",
+        "--keep-last",
+        "1s",
+        cuda.workload,
+        *ops.split(),
+        env=with_nvml(cuda, "hot"),
     )
     try:
         wait_until(Path("ready").exists)

@@ -4,7 +4,6 @@ import fcntl
 import json
 import os
 import pty
-import random
 import re
 import struct
 import subprocess
@@ -132,9 +131,9 @@ def test_a_large_perfetto_trace_is_compressed_and_whole(cuda):
 
 
 def test_a_page_of_many_long_names_stays_small_and_loses_no_event():
-    events, names = [], random.Random(1)
+    events = []
     for number in range(1, 40_001):
-        events += launch(number, f"k{names.randrange(3000)}{'<&' * 400}", 10 * number)
+        events += launch(number, f"k{number}{'<&' * 400}", 10 * number)
     warplight("analyze", "--html", "page.html", save(events))
     page = Path("page.html").read_text()
     assert len(page.encode()) < 5e6

@@ -17,6 +17,12 @@ RELEASE_TOOLS = ROOT / "target/release-tools"
 NATIVE = platform.machine()
 FOREIGN = {"x86_64": "aarch64", "aarch64": "x86_64"}[NATIVE]
 QUICK = bool(os.environ.get("WARPLIGHT_QUICK_RELEASE"))
+BLOCK = """
+import warplight
+with warplight.profile() as recording, warplight.range("step"):
+    pass
+print(recording.report.table("ranges")["name"].to_pylist())
+"""
 
 
 def build(*command):
@@ -167,6 +173,20 @@ def test_the_wheel_runs_the_demo_and_lends_its_cupti_to_any_program(unpacked, ba
     env = bare | cuda.env(cupti=False)
     done = run("./warplight", "profile", "-o", "run", cuda.workload, *WORK[1:], env=env)
     assert_exact(Report("run", done))
+
+
+@pytest.mark.parametrize("source", ["wheel", "folder", "git"])
+def test_pip_installs_the_package_for_the_oldest_python(unpacked, bare, source, monkeypatch):
+    (wheel,) = DIST.glob(f"*manylinux2014_{NATIVE}*.whl")
+    commit = run("git", "-C", ROOT, "rev-parse", "@").stdout.strip()
+    sources = {"wheel": wheel, "folder": ROOT, "git": f"git+{ROOT.as_uri()}@{commit}"}
+    # Unoptimised, and with the dependencies that the last of these has built.
+    monkeypatch.setenv("CARGO_TARGET_DIR", str(ROOT / "target/pip-build"))
+    monkeypatch.setenv("CARGO_PROFILE_RELEASE_OPT_LEVEL", "0")
+    run(ROOT / "target/system-tools/python/3.9/bin/python", "-m", "venv", "tool")
+    build("tool/bin/python", "-m", "pip", "install", sources[source])
+    Path("block.py").write_text(BLOCK)
+    assert run("tool/bin/python", "block.py", env=bare).stdout == "['step']\n"
 
 
 def test_cargo_install_from_git_runs_the_demo(bare):

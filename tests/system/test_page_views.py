@@ -10,6 +10,10 @@ from timelines import looped
 
 HOSTILE = "</script><!--<img onerror=\"document.title='run'\" src=x>\u2028'"
 LONG = f"void long_kernel<{'Padding, ' * 200}Needle>(int)"
+# Firefox runs a test's scripts where the page's own constants cannot be seen.
+EXPOSE = """void document.body.append(Object.assign(document.createElement("script"), {
+    nonce: "warplight", text: "window.viewers = viewers",
+}))"""
 # The labels of one kind that overlap a neighbour, or lie outside the screen.
 CLASHES = """[".axis span", ".lane .pin", ".steps small", ".stack span"].flatMap((kind) => {
     const boxes = [...document.querySelectorAll(kind)].map((it) => it.getBoundingClientRect()).filter((it) => it.width);
@@ -46,6 +50,7 @@ def browser(request):
 def show(request, browser, pages):
     def show(name):
         browser.open((pages / f"{name}.html").as_uri(), request.param, 768)
+        browser.evaluate(EXPOSE)
         return browser
 
     return show

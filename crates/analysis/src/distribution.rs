@@ -128,10 +128,10 @@ mod tests {
 
     #[test]
     fn the_median_averages_the_middle_two_and_the_deviation_divides_by_n_minus_one() {
-        assert_eq!(spread(&[7]), Spread { min: 7, max: 7, median: 7.0, deviation: 0.0 });
+        assert_eq!(spread(&[7]), Spread { min: 7, max: 7, median: 7.0, p90: 7, p99: 7, deviation: 0.0 });
         assert_eq!(
             spread(&[9, 1, 1, 2]),
-            Spread { min: 1, max: 9, median: 1.5, deviation: (44.75_f64 / 3.0).sqrt() }
+            Spread { min: 1, max: 9, median: 1.5, p90: 9, p99: 9, deviation: (44.75_f64 / 3.0).sqrt() }
         );
     }
 

@@ -116,6 +116,8 @@ enum Command {
     RemoteAgent(agent::Args),
     #[command(name = doctor::PROBE, hide = true, subcommand)]
     DoctorProbe(doctor::Probe),
+    #[command(name = python::COMMAND, hide = true, subcommand)]
+    PythonSupport(python::Command),
     #[command(name = nvml::sampler::COMMAND, hide = true)]
     NvmlSampler,
     #[command(name = demo::WORKLOAD, hide = true)]
@@ -142,6 +144,10 @@ impl Command {
             Self::Doctor(args) => args.from.is_some(),
             Self::Stats(_) | Self::Export(_) | Self::View(_) | Self::Analyze(_) | Self::Diff(_) => true,
             Self::Import(_) | Self::Explain(_) | Self::Fetch(_) | Self::Completions(_) | Self::Manual => true,
+            Self::PythonSupport(command) => matches!(
+                command,
+                python::Command::Open { .. } | python::Command::Describe(_) | python::Command::Table { .. }
+            ),
             Self::Kernels(args) => args.import.is_some(),
             _ => false,
         }
@@ -206,6 +212,7 @@ fn main() -> ExitCode {
         Command::Manual => (shell_help::manual(&parser), 1),
         Command::RemoteAgent(args) => (agent::run(&args), 1),
         Command::DoctorProbe(probe) => (probe.run(), 1),
+        Command::PythonSupport(command) => (python::run(command), 1),
         Command::NvmlSampler => {
             nvml::sampler::run();
             (Ok(ExitCode::SUCCESS), 1)

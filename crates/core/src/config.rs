@@ -16,6 +16,8 @@ pub mod variable {
 
     pub const REPORT: &str = "WARPLIGHT_REPORT";
     pub const CUPTI: &str = "WARPLIGHT_CUPTI";
+    /// The pid of the process that has imported the Python package.
+    pub const IMPORTED_BY: &str = "WARPLIGHT_IMPORTED_BY";
     pub(super) const RECORD: &str = "WARPLIGHT_RECORD";
     pub(super) const FLUSH: &str = "WARPLIGHT_FLUSH_MS";
     pub(super) const WINDOWS: &str = "WARPLIGHT_WINDOWS";

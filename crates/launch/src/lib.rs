@@ -22,7 +22,7 @@ pub mod signals;
 pub mod standing;
 mod supervise;
 
-pub use job::{Collected, Finished, Prepared, Running, Summary};
+pub use job::{Collected, Finished, Prepared, Running, Summary, place_recorder};
 pub use plan::Plan;
 pub use process::CannotStart;
 pub use supervise::counting::Announcer;

@@ -11,6 +11,7 @@ mod list;
 mod nvtx;
 mod panics;
 mod process;
+mod python;
 mod recorder;
 mod ring;
 mod sampling;

@@ -7,7 +7,7 @@
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 use std::sync::atomic::{AtomicPtr, AtomicU64};
 
-use warplight_core::config::Config;
+use warplight_core::config::{Config, variable};
 use warplight_core::ranks;
 use warplight_log::Mapping;
 
@@ -38,6 +38,21 @@ pub fn started() -> Option<&'static Recorder> {
 #[inline(always)]
 pub fn recorder() -> Option<&'static Recorder> {
     started().or_else(start)
+}
+
+/// As [`recorder`], also if an earlier try found no report named.
+pub fn start_again() -> Option<&'static Recorder> {
+    if let Some(slot) = slot() {
+        let _ = slot.compare_exchange(FAILED, UNSTARTED, AcqRel, Acquire);
+    }
+    recorder()
+}
+
+/// Whether this very process has imported the Python package, which may start a recorder later.
+pub fn may_record_later() -> bool {
+    static PID: List<Option<u32>> = List::new();
+    let read = || PID.push(std::env::var(variable::IMPORTED_BY).ok().and_then(|pid| pid.parse().ok()));
+    *PID.iter().next().unwrap_or_else(read) == Some(std::process::id())
 }
 
 #[inline(always)]

@@ -11,7 +11,9 @@ const MAX_ANCESTORS: usize = 256;
 
 /// Starts one, if one is needed. The recorder stops it at exit.
 pub fn start(recorder: &'static Recorder) {
-    if let Some(control) = spawn(recorder) {
+    if recorder.sampler.get().is_none()
+        && let Some(control) = spawn(recorder)
+    {
         let _ = recorder.sampler.set(control);
     }
 }

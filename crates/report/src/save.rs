@@ -1,9 +1,13 @@
-//! Keeping imported traces as a report, so that they need not be read again.
+//! Writing what has been read: imported traces as a report, and a table as other tools should see it.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::path::Path;
 
+use warplight_core::for_each_table;
+use warplight_core::tables::Row;
+
 use crate::folder::{self, MARKER};
+use crate::parquet::{TableWriters, write_empty};
 use crate::recovery::add_empty_tables;
 use crate::{Error, Report, Result};
 
@@ -11,6 +15,39 @@ impl Report {
     /// Whether every process of it was read from another profiler's file just now.
     pub fn is_imported(&self) -> bool {
         self.sources.is_empty() && self.scratch.is_some()
+    }
+
+    /// Writes a table's rows as `to/INPUT/NAME/*.parquet`, filtered and on the common clock. Gives false if
+    /// there is no such table.
+    pub fn save_table(reports: &[Self], name: &str, to: &Path) -> Result<bool> {
+        for_each_table!(R => {
+            if R::TABLE.name == name {
+                for (input, report) in reports.iter().enumerate() {
+                    report.save_rows::<R>(&to.join(input.to_string()))?;
+                }
+                return Ok(true);
+            }
+        });
+        Ok(false)
+    }
+
+    fn save_rows<R: Row>(&self, to: &Path) -> Result<()> {
+        fs::create_dir_all(to).map_err(Error::write(to))?;
+        write_empty(to, "empty", R::INDEX)?;
+        for owner in self.processes.iter().chain(&self.samplers).filter(|owner| owner.stored::<R>().rows > 0)
+        {
+            let id = owner.id.replace('/', "-");
+            let mut writers = TableWriters::new(to, &id, false)?;
+            let mut outcome = Ok(());
+            self.scan_whole::<R>(owner, |batch| {
+                if outcome.is_ok() && !batch.rows.is_empty() {
+                    outcome = writers.write(batch);
+                }
+            })?;
+            outcome?;
+            writers.finish()?;
+        }
+        Ok(())
     }
 
     /// Fills an empty folder with [imported](Self::is_imported) traces. Events that several hold are kept once.

@@ -19,6 +19,8 @@ use zstd::bulk::Decompressor;
 use crate::threads::Task;
 
 const BLOCK_BYTES: usize = 32 << 10;
+/// Runs grow from the first size to the second, so that little is left to sort when the events end.
+const FIRST_RUN_BYTES: usize = 1 << 20;
 const RUN_BYTES: usize = 24 << 20;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -67,7 +69,7 @@ impl Sorter {
     pub fn new(file: File) -> Self {
         let sorted = Sorted { file, length: 0, runs: HashMap::default() };
         Self {
-            run_bytes: RUN_BYTES,
+            run_bytes: FIRST_RUN_BYTES,
             gathered: Gathered::default(),
             spilling: Some(Task::done(Ok((sorted, Gathered::default())))),
         }
@@ -102,6 +104,7 @@ impl Sorter {
 
     fn spill(&mut self) -> io::Result<()> {
         let (mut sorted, empty) = self.last_spill()?;
+        self.run_bytes = (self.run_bytes + self.run_bytes / 4).min(RUN_BYTES);
         let mut full = std::mem::replace(&mut self.gathered, empty);
         self.spilling = Some(Task::start(move || full.spill(&mut sorted).map(|()| (sorted, full))));
         Ok(())

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from . import (
     accuracy,
     advice,
+    blocks,
     busy,
     counter_access,
     counters,
@@ -71,6 +72,7 @@ CASES = [
     Case("fixtures-pytorch", fixtures.of_pytorch, 60, "Do the saved buffers agree with the report?"),
     Case("pytorch", accuracy.pytorch, 50, "Are counts and times right for PyTorch?"),
     Case("stacks-pytorch", stacks.pytorch, 40, "Does PyTorch's work have its line and operator?"),
+    Case("block-pytorch", blocks.pytorch, 50, "Does a block in running PyTorch hold just its work?"),
     Case("operators", operators.shapes, 40, "Do shapes give a product's FLOPs and rate?"),
     Case("memory-peak", memory.peak, 50, "Is the peak PyTorch's own, with either kind of segment?"),
     Case("memory-full", memory.out_of_memory_in_pytorch, 40, "Does running out get a post-mortem?"),
@@ -78,6 +80,7 @@ CASES = [
     Case("health", memory.health, 40, "Is power what nvidia-smi says, and can activity be read?"),
     Case("stacks-graph", stacks.graph, 40, "Do a graph's kernels keep their capture's lines?"),
     Case("stacks-cupy", stacks.cupy, 40, "Does CuPy's work have its line?"),
+    Case("block-cupy", blocks.cupy, 50, "Does a block in running CuPy?"),
     Case("dataloader", frameworks.dataloader, 40, "Are forked workers unharmed, and recorded?"),
     Case("beside-torch", delivery.beside_torch_profiler, 40, "What happens beside torch.profiler?"),
     Case("jax", frameworks.jax, 60, "Is every step of a JAX program recorded?"),

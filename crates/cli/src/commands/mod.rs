@@ -12,6 +12,7 @@ pub mod fetch;
 pub mod import;
 pub mod kernels;
 pub mod now;
+pub mod python;
 pub mod queue;
 pub mod record;
 pub mod sessions;

@@ -31,11 +31,19 @@ pub fn take_varint(bytes: &mut &[u8]) -> u128 {
 
 #[inline]
 fn put_cell(cell: Option<u64>, bytes: &mut Vec<u8>) {
-    put_varint(cell.map_or(0, |cell| u128::from(cell) + 1), bytes);
+    match cell {
+        None => bytes.push(0),
+        Some(small @ ..0x7f) => bytes.push(small as u8 + 1),
+        Some(cell) => put_varint(u128::from(cell) + 1, bytes),
+    }
 }
 
 #[inline]
 fn take_cell(bytes: &mut &[u8]) -> Option<u64> {
+    if let [small @ ..0x80, rest @ ..] = *bytes {
+        *bytes = rest;
+        return u64::from(*small).checked_sub(1);
+    }
     take_varint(bytes).checked_sub(1).map(|cell| cell as u64)
 }
 

@@ -1,6 +1,7 @@
 //! A launch from its plan to its end. The processes of a job record themselves; the launcher prepares,
 //! waits and collects.
 
+mod attached;
 mod finished;
 mod unrecorded;
 
@@ -13,6 +14,7 @@ use warplight_queue::Queue;
 use warplight_report::folder::RUNS;
 use warplight_report::{FORMAT_VERSION, Run};
 
+pub use self::attached::place_recorder;
 pub use self::finished::{Collected, Finished, Summary};
 use self::unrecorded::Unrecorded;
 use crate::claim::{self, Output};

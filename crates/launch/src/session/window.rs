@@ -329,6 +329,16 @@ pub fn windows(session: &Session) -> Result<Windows> {
     opened.with_context(|| format!("cannot reach the session {}", session.name()))
 }
 
+/// The session that has this file of windows.
+pub fn find_by_windows(file: &Path) -> Result<Group> {
+    let has_it =
+        |group: &Group| group.members().iter().any(|session| session.folder.join(registry::WINDOWS) == file);
+    let found = Group::running()?.into_iter().find(has_it);
+    found.with_context(|| {
+        format!("no session has {}: it has ended, or it is outside this container", file.display())
+    })
+}
+
 /// The session of that name, or the only one, if it records on demand.
 pub fn find_on_demand(name: Option<&str>) -> Result<Group> {
     let session = Group::find(name, Some(Kind::OnDemand))?;

@@ -22,7 +22,7 @@ pub mod recording;
 #[cfg(target_os = "linux")]
 pub mod sampling;
 pub mod schedule;
-mod watch;
+pub mod watch;
 
 use std::path::Path;
 use std::time::{Duration, Instant};

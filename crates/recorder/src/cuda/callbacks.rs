@@ -117,7 +117,7 @@ pub unsafe extern "C" fn on_event(_: *mut c_void, domain: u32, id: u32, data: *c
 }
 
 impl Tracer {
-    fn on_ready(&self) {
+    pub(super) fn on_ready(&self) {
         let took = self.began.elapsed();
         self.ready.store(true, Relaxed);
         self.recorder.fact(0, &CudaReady { after_ns: took.as_nanos() as i64 }, b"");

@@ -71,6 +71,20 @@ struct Tracer {
     is_release_early: AtomicBool,
 }
 
+/// Begins tracing in a process whose `cuInit` is over. One that has yet to come loads the recorder by itself.
+pub fn join_if_started() {
+    if tracer().is_none()
+        && let Some(driver) = Driver::existing()
+        && driver.count().is_ok()
+    {
+        callbacks::InitializeInjection();
+        if let Some(tracer) = tracer() {
+            tracer.describe_late(driver);
+            tracer.on_ready();
+        }
+    }
+}
+
 /// The tracer of this very process. A forked child must not call its parent's CUPTI.
 fn tracer() -> Option<&'static Tracer> {
     let recorder = process::started()?;

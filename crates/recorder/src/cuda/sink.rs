@@ -144,7 +144,7 @@ impl Tracer {
         lock(&self.devices).visible.insert(device.id, Gpu { name, capability: Capability(major, minor) });
     }
 
-    fn log_context(&self, context: u32, device: u32) {
+    pub(super) fn log_context(&self, context: u32, device: u32) {
         self.recorder.fact(0, &log::Context { context, device }, b"");
         let mut devices = lock(&self.devices);
         devices.in_use.insert(device);
@@ -332,7 +332,10 @@ impl Sink {
             registers: record.get(REGISTERS),
             launch_type: record.get(LAUNCH_TYPE).into(),
         };
-        let shape = self.shapes.get(&shape).copied().unwrap_or_else(|| self.define_shape(shape));
+        let shape = self.shapes.get(&shape).copied().unwrap_or_else(|| {
+            tracer.note_context_of_kernel(context, device);
+            self.define_shape(shape)
+        });
         self.note_stack_of_node(tracer, &work);
         self.stream.append(shape, &log::Kernel { start, end, correlation, stream }, b"");
     }

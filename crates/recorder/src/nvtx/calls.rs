@@ -28,6 +28,23 @@ pub trait Describes: Copy {
     ) -> T;
 }
 
+/// An argument that is only a name.
+pub trait Name: Describes {
+    fn text<'a>(self) -> Cow<'a, [u8]>;
+}
+
+impl Name for Narrow {
+    fn text<'a>(self) -> Cow<'a, [u8]> {
+        self.bytes().into()
+    }
+}
+
+impl Name for Wide {
+    fn text<'a>(self) -> Cow<'a, [u8]> {
+        self.bytes(usize::MAX).into()
+    }
+}
+
 /// A `const char*`.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
@@ -238,9 +255,9 @@ pub extern "C" fn mark_in<E: Describes>(domain: Domain, event: E) {
     with_event((), domain, event, Thread::mark);
 }
 
-pub extern "C" fn name_category_in<E: Describes>(domain: Domain, category: u32, name: E) {
-    with_event((), domain, name, |thread, domain, event| {
-        registry::name_category(thread.recorder, domain, category, event.name)
+pub extern "C" fn name_category_in<E: Name>(domain: Domain, category: u32, name: E) {
+    registry::registering((), |recorder, _| {
+        registry::name_category(recorder, domain.id(), category, &name.text())
     });
 }
 
@@ -260,18 +277,16 @@ pub extern "C" fn mark<E: Describes>(event: E) {
     mark_in(Domain::DEFAULT, event);
 }
 
-pub extern "C" fn name_category<E: Describes>(category: u32, name: E) {
+pub extern "C" fn name_category<E: Name>(category: u32, name: E) {
     name_category_in(Domain::DEFAULT, category, name);
 }
 
-pub extern "C" fn create_domain<E: Describes>(name: E) -> usize {
-    with_event(0, Domain::DEFAULT, name, |thread, _, event| {
-        registry::create_domain(thread.recorder, event.name) as usize
-    })
+pub extern "C" fn create_domain<E: Name>(name: E) -> usize {
+    registry::registering(0, |recorder, _| registry::create_domain(recorder, &name.text()) as usize)
 }
 
-pub extern "C" fn register_string<E: Describes>(domain: Domain, text: E) -> usize {
-    with_event(0, domain, text, |thread, _, event| registry::register_string(thread.recorder, event.name))
+pub extern "C" fn register_string<E: Name>(_: Domain, text: E) -> usize {
+    registry::registering(0, |recorder, strings| registry::register_string(recorder, strings, &text.text()))
 }
 
 pub extern "C" fn name_thread<E: Describes>(id: u32, name: E) {

@@ -9,6 +9,7 @@ mod fast_path;
 mod local;
 mod nccl;
 mod payload;
+mod python;
 mod registry;
 mod scope;
 mod slots;
@@ -21,6 +22,7 @@ use std::sync::Mutex;
 use warplight_log::records::Attributes;
 
 pub use self::calls::STREAM_NAMER;
+pub use self::registry::without_early_names;
 use crate::list::PerOwner;
 use crate::recorder::Recorder;
 use crate::stacks::PushedRange;

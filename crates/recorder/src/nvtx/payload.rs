@@ -14,9 +14,8 @@ use super::calls::{self, Describes, Domain, Narrow, Wide};
 use super::local::with_thread;
 use super::nccl::{self, Field, Fields};
 use super::thread::Thread;
-use super::{Event, Shared, registry};
+use super::{Event, registry};
 use crate::list::List;
-use crate::lock;
 
 const MAX_SCHEMAS: usize = 4096;
 const FIRST_DYNAMIC_ID: u64 = 1 << 32;
@@ -242,13 +241,9 @@ impl Describes for Payloads {
 
 pub extern "C" fn register_schema(domain: Domain, attributes: Option<&SchemaAttributes>) -> u64 {
     let Some(given) = attributes else { return 0 };
-    with_thread(0, |thread| {
-        let _registering = lock(&Shared::of(thread.recorder).registering);
+    registry::registering(0, |recorder, _| {
         if SCHEMAS.len() == MAX_SCHEMAS {
-            registry::limit_reached(
-                thread.recorder,
-                "over 4,096 payload schemas; events of the rest have no name",
-            );
+            registry::limit_reached(recorder, "over 4,096 payload schemas; events of the rest have no name");
             return 0;
         }
         let id = if given.has(HAS_ID) && given.id != 0 {

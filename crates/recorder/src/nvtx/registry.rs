@@ -1,5 +1,7 @@
 //! Domains and categories. They outlive a fork, so each new log gets them again.
 
+use std::path::Path;
+use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -7,9 +9,11 @@ use warplight_core::CauseId;
 use warplight_log::records::{CategoryName, DomainName, Place};
 
 use super::Shared;
+use super::local::with_thread;
+use super::strings::Recent;
 use crate::list::List;
-use crate::lock;
 use crate::recorder::Recorder;
+use crate::{guard, lock, process};
 
 /// Later categories are named in this process's log, but not in its children's.
 const INHERITED_CATEGORIES: usize = 4096;
@@ -20,9 +24,31 @@ const MANY_STRINGS: u64 = 10_000;
 static DOMAINS: List<(u32, Vec<u8>)> = List::new();
 static CATEGORIES: List<(u32, u32, Vec<u8>)> = List::new();
 
+/// Stands in for the recorder's own while there is none yet.
+static EARLY: Mutex<Recent> = Mutex::new(Recent::EMPTY);
+
+/// Runs `body` with the right to register. A library keeps the handles that it is given, so they must hold also
+/// where the recorder starts only later.
+pub fn registering<T: Copy>(fallback: T, body: impl FnOnce(Option<&Recorder>, &mut Recent) -> T) -> T {
+    if process::started().is_none() && process::may_record_later() {
+        let mut early = lock(&EARLY);
+        if process::started().is_none() {
+            return guard(fallback, || body(None, &mut early));
+        }
+    }
+    with_thread(fallback, |thread| {
+        body(Some(thread.recorder), &mut lock(&Shared::of(thread.recorder).registering))
+    })
+}
+
+/// Nothing is registered early while `start` runs.
+pub fn without_early_names<T>(start: impl FnOnce() -> T) -> T {
+    let _early = lock(&EARLY);
+    start()
+}
+
 /// The id of the domain of that name, which is the same through every copy of NVTX.
-pub fn create_domain(recorder: &Recorder, name: &[u8]) -> u32 {
-    let _registering = lock(&Shared::of(recorder).registering);
+pub fn create_domain(recorder: Option<&Recorder>, name: &[u8]) -> u32 {
     if let Some((id, _)) = DOMAINS.iter().find(|(_, known)| known == name) {
         return *id;
     }
@@ -35,7 +61,9 @@ pub fn create_domain(recorder: &Recorder, name: &[u8]) -> u32 {
     if name == warplight_core::collectives::NCCL_DOMAIN.as_bytes() {
         super::nccl::DOMAIN.store(id, Relaxed);
     }
-    recorder.fact(id, &DomainName {}, name);
+    if let Some(recorder) = recorder {
+        recorder.fact(id, &DomainName {}, name);
+    }
     id
 }
 
@@ -43,21 +71,25 @@ pub fn domain_name(domain: u32) -> &'static [u8] {
     DOMAINS.iter().find(|(id, _)| *id == domain).map_or(&[], |(_, name)| name)
 }
 
-pub fn name_category(recorder: &Recorder, domain: u32, category: u32, name: &[u8]) {
+pub fn name_category(recorder: Option<&Recorder>, domain: u32, category: u32, name: &[u8]) {
     let current = CATEGORIES.iter().find(|known| (known.0, known.1) == (domain, category));
     if current.is_none_or(|known| known.2 != name) {
         if CATEGORIES.len() < INHERITED_CATEGORIES {
             CATEGORIES.push((domain, category, name.to_vec()));
         }
-        recorder.fact(domain, &CategoryName { category: category.into() }, name);
+        if let Some(recorder) = recorder {
+            recorder.fact(domain, &CategoryName { category: category.into() }, name);
+        }
     }
 }
 
-pub fn register_string(recorder: &Recorder, text: &[u8]) -> usize {
-    let mut strings = lock(&Shared::of(recorder).registering);
+pub fn register_string(recorder: Option<&Recorder>, strings: &mut Recent, text: &[u8]) -> usize {
     let was_few = strings.stored < MANY_STRINGS;
-    let handle = strings.register(text, &recorder.config.report);
-    if was_few && strings.stored == MANY_STRINGS {
+    let handle = strings.register(text, recorder.map_or(Path::new(""), |recorder| &recorder.config.report));
+    if let Some(recorder) = recorder
+        && was_few
+        && strings.stored == MANY_STRINGS
+    {
         let latest = String::from_utf8_lossy(&text[..text.len().min(80)]);
         recorder.problem(
             CauseId::NvtxNamesGrow,
@@ -76,7 +108,7 @@ pub fn unknown_string(recorder: &Recorder, handle: usize) -> &'static [u8] {
     if !super::strings::is_forgotten(handle) {
         return b"";
     }
-    limit_reached(recorder, "a registered string was used after 12 MB of newer ones had replaced it");
+    limit_reached(Some(recorder), "a registered string was used after 12 MB of newer ones had replaced it");
     b"[forgotten name]"
 }
 
@@ -89,9 +121,11 @@ pub fn log_inherited(recorder: &Recorder) {
     }
 }
 
-pub fn limit_reached(recorder: &Recorder, what: &str) {
+pub fn limit_reached(recorder: Option<&Recorder>, what: &str) {
     static SAID: AtomicBool = AtomicBool::new(false);
-    if !SAID.swap(true, Relaxed) {
+    if let Some(recorder) = recorder
+        && !SAID.swap(true, Relaxed)
+    {
         recorder.problem(CauseId::NvtxLimit, what);
     }
 }

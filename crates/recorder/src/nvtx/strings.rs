@@ -44,6 +44,8 @@ pub struct Recent {
 }
 
 impl Recent {
+    pub const EMPTY: Self = Self { handles: Vec::new(), stored: 0 };
+
     /// A handle for `text`, or `None` when memory or the 4 GiB of blocks have run out.
     pub fn register(&mut self, text: &[u8], folder: &Path) -> Option<usize> {
         // One byte over the limit, so that the log counts the cut.
@@ -70,7 +72,7 @@ fn store(text: &[u8], folder: &Path) -> Option<usize> {
         BLOCKS.get(index)?.store(Box::into_raw(fresh), Release);
         NEXT.store(at, Release);
         if crate::process::config().is_none_or(|config| config.mode.keep().is_none()) {
-            if index > RESIDENT_BLOCKS {
+            if index > RESIDENT_BLOCKS && crate::process::started().is_some() {
                 move_out(block(index - 1)?, folder);
             }
         } else if index >= RESIDENT_BLOCKS + LATEST_BLOCKS {

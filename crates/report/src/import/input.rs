@@ -39,14 +39,17 @@ const HEAD_BYTES: u64 = 64 << 10;
 
 pub enum Content<'a> {
     /// Unpacked, and without a byte-order mark.
-    Json(Box<dyn Read + 'a>),
+    Json {
+        bytes: Box<dyn Read + Send + 'a>,
+        is_packed: bool,
+    },
     Sqlite,
 }
 
 /// A file's content, with its first bytes taken off so that a pipe can be looked at too.
 struct Peeked<'a> {
     head: Vec<u8>,
-    rest: Box<dyn Read + 'a>,
+    rest: Box<dyn Read + Send + 'a>,
     /// The command that would unpack it, if it is packed.
     unpacker: Option<&'static str>,
 }
@@ -69,12 +72,15 @@ pub fn open<'a>(path: &Path, advance: Advance<'a>) -> Result<Content<'a>> {
     if let Some(reason) = other_format(path, &peeked) {
         return refused(reason);
     }
-    let Peeked { head, rest, .. } = peeked;
+    let Peeked { head, rest, unpacker } = peeked;
     let text = head.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&head);
     let reason = match text.trim_ascii_start() {
         _ if head.starts_with(SQLITE) => return Ok(Content::Sqlite),
         [] if (head.len() as u64) < HEAD_BYTES => "it is empty",
-        [] | [b'{' | b'[', ..] => return Ok(Content::Json(Box::new(Cursor::new(text.to_vec()).chain(rest)))),
+        [] | [b'{' | b'[', ..] => {
+            let bytes = Box::new(Cursor::new(text.to_vec()).chain(rest));
+            return Ok(Content::Json { bytes, is_packed: unpacker.is_some() });
+        }
         [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => {
             "it is UTF-16 text; convert it with `iconv -f utf-16 -t utf-8`"
         }
@@ -111,7 +117,7 @@ fn other_format(path: &Path, Peeked { head, unpacker, .. }: &Peeked<'_>) -> Opti
 }
 
 fn peek<'a>(path: &Path, advance: Advance<'a>) -> io::Result<Peeked<'a>> {
-    let split = |mut rest: Box<dyn Read + 'a>, unpacker| {
+    let split = |mut rest: Box<dyn Read + Send + 'a>, unpacker| {
         let mut head = Vec::new();
         rest.by_ref().take(HEAD_BYTES).read_to_end(&mut head).map(|_| Peeked { head, rest, unpacker })
     };

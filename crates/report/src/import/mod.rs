@@ -9,6 +9,7 @@ mod input;
 mod json;
 mod nsight;
 mod pytorch;
+mod read_ahead;
 mod scratch;
 mod sorted_rows;
 mod stacks;
@@ -24,6 +25,7 @@ use warplight_core::progress::Progress;
 
 use self::input::Content;
 pub use self::input::stem;
+use self::read_ahead::ReadAhead;
 pub(crate) use self::scratch::Scratch;
 use self::store::{Refusal, Store};
 use crate::threads::join;
@@ -36,7 +38,7 @@ const MAX_IMPORTS: usize = 4;
 const READING_SHARE: f64 = 0.8;
 
 /// Is told the share of a step that has just been done.
-type Advance<'a> = &'a dyn Fn(f64);
+type Advance<'a> = &'a (dyn Fn(f64) + Sync);
 
 pub(crate) struct Imported {
     pub processes: Vec<Process>,
@@ -143,7 +145,12 @@ fn import_file(path: &Path, tables: &Path, advance: Advance<'_>) -> Result<Outco
     let content = input::open(path, &reading)?;
     let mut store = Store::new(path, tables)?;
     let found = match content {
-        Content::Json(bytes) => pytorch::read(json::Reader::new(path, bytes), &mut store)?,
+        // A thread that waits for a pipe could not be ended after an error.
+        Content::Json { bytes, is_packed } if is_packed && path.is_file() => thread::scope(|scope| {
+            let bytes = ReadAhead::start(scope, bytes).map_err(Error::read(path))?;
+            pytorch::read(json::Reader::new(path, Box::new(bytes)), &mut store)
+        })?,
+        Content::Json { bytes, .. } => pytorch::read(json::Reader::new(path, bytes), &mut store)?,
         Content::Sqlite => nsight::read(path, &mut store, &reading)?,
     };
     Ok(match found {

@@ -32,6 +32,12 @@ pub fn launch(mut args: Args) -> Result<ExitCode> {
     profile(args)
 }
 
+/// The plan of a `launch`.
+pub fn session_plan(mut args: Args) -> Result<Plan> {
+    args.options.live.start_later = true;
+    plan(&args.options, args.command)
+}
+
 pub fn demo(options: &Options) -> Result<ExitCode> {
     let program = std::env::current_exe().context("cannot find warplight's own executable")?;
     run(options, vec![program.into(), demo::WORKLOAD.into()])

@@ -7,17 +7,17 @@ use std::time::{Duration, Instant};
 use warplight_core::CauseId;
 use warplight_core::sandbox::is_gvisor;
 use warplight_counters::Waiting;
-use warplight_cupti::abi::{attribute, error, function_attribute};
+use warplight_cupti::abi::{error, function_attribute};
 use warplight_cupti::profiler::{COMPANIONS, Chip, Failure, Plan, Session, Unsupported};
 use warplight_cupti::{Capability, Context, Cupti, Launch};
 use warplight_log::clock;
 use warplight_log::format::Status;
-use warplight_log::records::{self, NONE, Selection};
+use warplight_log::records::{NONE, Selection};
 use warplight_queue::{GpuUuid, Obstacle, Place, Queue, Refusal, Turn};
 
 use super::idle::IdleWait;
 use super::{Counter, alone, shared};
-use crate::cuda::choose;
+use crate::cuda::{choose, devices};
 use crate::lock;
 
 /// How long a tool outside the queue is waited for, without `--queue-timeout`. DCGM never lets go.
@@ -201,31 +201,7 @@ fn listed(metrics: &[String]) -> String {
 }
 
 fn log_limits(counter: &Counter, id: u32) -> Result<Facts, String> {
-    let driver = counter.driver;
-    let handle = driver.device(id as i32)?;
-    let gpu = driver.gpu(handle)?;
-    let get = |which| driver.attribute(handle, which).unwrap_or(0);
-    let facts = records::Device {
-        memory_bytes: driver.memory_bytes(handle).unwrap_or(0) as u64,
-        // Two transfers a cycle, and eight bits a byte.
-        bandwidth_kb_per_s: u64::from(get(attribute::MEMORY_CLOCK)) * u64::from(get(attribute::BUS_WIDTH))
-            / 4,
-        uuid: driver.uuid(handle).unwrap_or_default(),
-        id,
-        l2_bytes: get(attribute::L2),
-        warp_size: get(attribute::WARP_SIZE),
-        clock_khz: get(attribute::CLOCK),
-        sms: get(attribute::SMS),
-        warps_per_sm: get(attribute::THREADS_PER_SM) / 32,
-        blocks_per_sm: get(attribute::BLOCKS_PER_SM),
-        shared_per_sm: get(attribute::SHARED_PER_SM),
-        registers_per_sm: get(attribute::REGISTERS_PER_SM),
-        registers_per_block: get(attribute::REGISTERS_PER_BLOCK),
-        shared_per_block: get(attribute::SHARED_PER_BLOCK),
-        threads_per_block: get(attribute::THREADS_PER_BLOCK),
-        capability: [gpu.capability.0, gpu.capability.1],
-    };
-    counter.tracer.recorder.fact(0, &facts, gpu.name.as_bytes());
+    let (handle, facts, gpu) = devices::log_from_driver(counter.tracer.recorder, counter.driver, id)?;
     Ok(Facts { handle, uuid: GpuUuid(facts.uuid), model: gpu })
 }
 

@@ -10,17 +10,19 @@ use rusqlite::types::ValueRef;
 use rusqlite::{Connection, OpenFlags};
 use warplight_core::tables::Text;
 
+use super::row_batches::with_batches;
 use crate::import::store::Store;
 use crate::import::{Advance, MAX_NAME_BYTES, name_too_long};
 use crate::{Error, Result};
 
 const STRINGS: &str = "StringIds";
 const MAX_CACHED_STRINGS: usize = 1 << 18;
-const ROWS_PER_ADVANCE: u64 = 1 << 12;
 
 pub struct Database<'a> {
     path: &'a Path,
     connection: Connection,
+    /// Another, for the thread that steps through a table.
+    scanner: RefCell<Connection>,
     /// In lower case. Views are left out, since one can run for ever.
     tables: HashSet<String>,
     texts: RefCell<HashMap<i64, Text>>,
@@ -83,7 +85,8 @@ impl<'a> Database<'a> {
         let flags =
             OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI | OpenFlags::SQLITE_OPEN_NO_MUTEX;
         let open = || {
-            let connection = Connection::open_with_flags(format!("file:{escaped}?immutable=1"), flags)?;
+            let connect = || Connection::open_with_flags(format!("file:{escaped}?immutable=1"), flags);
+            let (connection, scanner) = (connect()?, RefCell::new(connect()?));
             let tables =
                 words(&connection, "select name from sqlite_master where type = 'table' and rootpage > 0")?;
             let last_row = |table| {
@@ -98,6 +101,7 @@ impl<'a> Database<'a> {
             Ok(Self {
                 path,
                 connection,
+                scanner,
                 tables,
                 texts: RefCell::default(),
                 advance,
@@ -155,37 +159,43 @@ impl<'a> Database<'a> {
         {
             return Err(Error::damaged(self.path, format!("its table {table} has no column `{time}`")));
         }
-        let is_present = columns.map(|column| present.contains(&column.to_lowercase()));
-        let (mut inner, mut outer) = (Vec::new(), Vec::new());
-        // For each column, its place in a row. One that is missing costs nothing there.
-        let places: [Option<usize>; N] = std::array::from_fn(|index| {
-            let column = columns[index];
-            if !is_present[index] {
+        // Only the columns that are there are read. `found` has the place of each among `columns`.
+        let (mut inner, mut outer, mut found) = (Vec::new(), Vec::new(), Vec::new());
+        for (place, column) in columns.iter().enumerate() {
+            if present.contains(&column.to_lowercase()) {
+                inner.push(format!("[{column}]"));
+                outer.push(format!("[{column}]"));
+                found.push(place);
+            } else {
                 inner.push(format!("null as [{column}]"));
-                return None;
-            }
-            inner.push(format!("[{column}]"));
-            outer.push(format!("[{column}]"));
-            Some(outer.len() - 1)
-        });
-        let outer = if outer.is_empty() { "null".into() } else { outer.join(", ") };
-        let query =
-            format!("select {outer} from (select {} from {table}) where {condition}", inner.join(", "));
-        let mut statement = self.connection.prepare(&query).map_err(failed)?;
-        let mut rows = statement.query([]).map_err(failed)?;
-        while let Some(row) = rows.next().map_err(failed)? {
-            let mut values = [Value(ValueRef::Null); N];
-            for (value, place) in values.iter_mut().zip(places) {
-                if let Some(place) = place {
-                    *value = Value(row.get_ref(place).unwrap_or(ValueRef::Null));
-                }
-            }
-            visit(values)?;
-            if self.rows_read.replace(self.rows_read.get() + 1) % ROWS_PER_ADVANCE == ROWS_PER_ADVANCE - 1 {
-                (self.advance)(ROWS_PER_ADVANCE as f64 / self.expected_rows.max(self.rows_read.get()) as f64);
             }
         }
-        Ok(())
+        if outer.is_empty() {
+            outer.push("null".into());
+        }
+        let query = format!(
+            "select {} from (select {} from {table}) where {condition}",
+            outer.join(", "),
+            inner.join(", ")
+        );
+        // One byte too many, so that a name that is too long is still refused.
+        let visited = with_batches(&mut self.scanner.borrow_mut(), &query, MAX_NAME_BYTES + 1, |batches| {
+            for batch in batches {
+                let batch = batch.map_err(failed)?;
+                let mut values = [Value(ValueRef::Null); N];
+                for first in (0..batch.cells()).step_by(outer.len()) {
+                    for (place, &column) in found.iter().enumerate() {
+                        values[column] = Value(batch.get(first + place));
+                    }
+                    visit(values)?;
+                }
+                let rows = (batch.cells() / outer.len()) as u64;
+                self.rows_read.set(self.rows_read.get() + rows);
+                (self.advance)(rows as f64 / self.expected_rows.max(self.rows_read.get()).max(1) as f64);
+            }
+            Ok(())
+        });
+        visited.map_err(Error::read(self.path))?
     }
 
     /// A cell's own text, or the string that it is the id of.

@@ -5,6 +5,7 @@ mod database;
 mod facts;
 mod nvtx;
 mod own_tables;
+mod row_batches;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
