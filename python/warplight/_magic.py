@@ -12,6 +12,7 @@ from ._report import Report, _from_json
 
 DEFAULT_NAME = "warplight_report"
 SHOWN_LINES = 5
+SHOWN_WIDTH = 100
 
 
 def register(shell: Any) -> None:
@@ -46,15 +47,19 @@ def _run(shell: Any, variable: str, cell: str) -> object:
         if isinstance(recording._report, Report):
             shell.user_ns[variable] = recording.report
     if isinstance(recording._report, Report):
-        print(_describe(recording.report, file))
-        print(f"\nThe report is in `{variable}`, which shows the timeline.")
+        where = f"The report is in `{variable}`, which shows the timeline."
+        print(f"{_describe(recording.report, file)}\n\n{where}")
     return value
+
+
+def _source(file: str, line: int | None) -> str:
+    return linecache.getline(file, line or 0).strip()
 
 
 def _describe(report: Report, cell_file: str) -> str:
     def place(file: str, line: int | None) -> str:
         where = f"line {line}" if file == cell_file else f"{file}:{line}" if line else file
-        return f"{where}: {linecache.getline(file, line or 0).strip()}".removesuffix(": ")
+        return f"{where}: {_source(file, line)[:SHOWN_WIDTH]}".removesuffix(": ")
 
     analysis = report.analyze()
     lines = [analysis.verdict]
@@ -68,6 +73,8 @@ def _describe(report: Report, cell_file: str) -> str:
             for row in _from_json(report._run("stats", "-f", "json", "-r", summary))
             if row["Line"]
         ]
+        # IPython makes this line of the cell, and its time is that of opening and closing the block.
+        rows = [row for row in rows if "run_cell_magic(" not in _source(row["File"], row["Line"])]
         if rows:
             lines.append(f"\nLines by {title}:")
         for row in rows[:SHOWN_LINES]:

@@ -12,13 +12,17 @@ from ._messages import Error
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
+def _nothing(*_: object) -> None:
+    pass
+
+
 def _bind() -> None:
     """Where the library cannot be loaded, nothing can be recording either."""
     global _push, _pop, _start, _end
     try:
         library = _library.load(holds_gil=True)
     except Error:
-        _push = _pop = _start = _end = lambda *_: 0
+        _push = _pop = _start = _end = _nothing
         return
     _push, _pop = library.warplight_push, library.warplight_pop
     _start, _end = library.warplight_start, library.warplight_end

@@ -230,7 +230,7 @@ def open(*inputs: Path) -> Report:
         raise Error("name a report or a trace to open")
     said: set[str] = set()
     scratch = _Scratch()
-    words = [_program.SUPPORT, "open", "--", scratch.path, *map(os.fspath, inputs)]
+    words = [_program.SUPPORT, "open", "--", scratch.path, *(os.fspath(name) for name in inputs)]
     report = Report(_from_json(_program.run(*words, said=said)), said=said, scratch=scratch)
     report._description  # noqa: B018 - it gives the warnings now
     return report

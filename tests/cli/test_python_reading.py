@@ -9,6 +9,7 @@ import nbformat
 import pytest
 from harness import ROOT, TRACES, environment, stats, warplight
 from packaged import python, with_package
+from test_health import with_nvml
 
 
 @pytest.mark.real_traces
@@ -99,12 +100,14 @@ def test_losses_are_warnings_and_errors_have_the_cause_and_the_fix(cuda):
 
 
 def execute(notebook, **more):
-    client = nbclient.NotebookClient(notebook, timeout=120, kernel_name="python3")
+    client = nbclient.NotebookClient(
+        notebook, timeout=120, kernel_name="python3", coalesce_streams=True
+    )
     client.execute(env=environment(with_package(**more)))
     return [cell.outputs for cell in notebook.cells if cell.cell_type == "code"]
 
 
-def test_the_magic_shows_the_cells_own_lines_and_the_page_is_isolated():
+def test_the_magic_shows_the_cells_own_lines_and_the_page_is_isolated(cuda):
     cells = [
         "import gpu, time\ngpu.launch()\n%load_ext warplight\nimport warplight",
         """%%warplight mine
@@ -117,7 +120,8 @@ for _ in range(30):
         "mine",
     ]
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell) for cell in cells])
-    _, (printed, value), (page,) = execute(notebook)
+    _, (printed, value), (page,) = execute(notebook, **with_nvml(cuda))
+    assert "run_cell_magic" not in printed.text
     finding, lines = printed.text.split("Lines by GPU work")
     assert "line 6: time.sleep(0.02)" in finding and 'line 5: gpu.launch("scale")' in lines
     assert value.data["text/plain"] == "42" and len(stats("cuda_gpu_trace", "report1")) == 30
