@@ -35,8 +35,8 @@ def _run(shell: Any, variable: str, cell: str) -> object:
     shown = ast.Expression(last.value if isinstance(last, ast.Expr) else ast.Constant(None))
     if isinstance(last, ast.Expr):
         tree.body.pop()
-    statements = compile(tree, file, "exec")
-    expression = compile(ast.fix_missing_locations(shown), file, "eval")
+    statements = shell.compile(tree, file, "exec")
+    expression = shell.compile(ast.fix_missing_locations(shown), file, "eval")
 
     recording = profile()
     try:
@@ -49,7 +49,7 @@ def _run(shell: Any, variable: str, cell: str) -> object:
     if isinstance(recording._report, Report):
         where = f"The report is in `{variable}`, which shows the timeline."
         print(f"{_describe(recording.report, file)}\n\n{where}")
-    return value
+    return None if cell.rstrip().endswith(";") else value
 
 
 def _source(file: str, line: int | None) -> str:

@@ -39,7 +39,9 @@ def split(told: str) -> list[tuple[str, str]]:
 
 def error_in(told: str, status: int) -> Error:
     errors = [text for kind, text in split(told) if kind == "error: "]
-    return Error("\n".join(errors) or f"warplight ended with the status {status}\n{told}".strip())
+    text = "\n".join(errors).replace("add `-f true`", "add `overwrite=True`")
+    text = text.replace("another name with -o", "another name")
+    return Error(text or f"warplight ended with the status {status}\n{told}".strip())
 
 
 def warn_of(told: str, said: set[str]) -> None:

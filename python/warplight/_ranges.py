@@ -64,6 +64,10 @@ class Range:
     def __call__(self, function: Function) -> Function:
         import inspect
 
+        if inspect.isasyncgenfunction(function):
+            raise TypeError(
+                "warplight.range cannot decorate an async generator; decorate its caller"
+            )
         name = self._name
 
         def pushed(*args: Any, **kwargs: Any) -> Any:

@@ -7,8 +7,8 @@ import sys
 from _thread import allocate_lock
 from typing import final
 
-from . import _program, _session
-from ._messages import Error, warn, warn_of
+from . import _session
+from ._messages import Error, ReportWarning, warn, warn_of
 from ._ranges import Range
 from ._report import Report
 
@@ -27,7 +27,7 @@ class Recording:
     def __init__(self, output: str | os.PathLike[str] | None, overwrite: bool) -> None:
         self._flags = ["--overwrite"] if overwrite else []
         if output is not None:
-            self._flags.append(f"--output={os.fspath(output)}")
+            self._flags.append(f"--output={os.fsdecode(output)}")
         self._report: Report | Error = Error("the block has not run yet")
         self._whole_run_range: Range | None = None
 
@@ -49,60 +49,61 @@ class Recording:
             return self
         if _is_torch_profiling():
             raise Error("torch.profiler is running, and CUPTI serves one profiler; stop it first")
+        _session.check_not_forked()
         if not _open_block.acquire(blocking=False):
             raise Error(
                 "a warplight.profile() block is open already, and blocks cannot nest; "
                 "mark the inner part with warplight.range"
             )
+        self._pid = os.getpid()
+        self._variables: _session.Variables = {}
         try:
-            self._start()
+            self._session = _session.get()
+            self._variables = _session.swap_variables(self._session.variables)
+            _session.attach(self._session)
+            for message in self._session.warnings:
+                warn(message)
+            self._report = Error(
+                "the report is written when the block ends; read it after the block"
+            )
+            self._path = self._session.open_window(self._flags)
         except BaseException:
+            _session.swap_variables(self._variables)
             _open_block.release()
             raise
         return self
 
-    def _start(self) -> None:
-        import json
-
-        self._pid, self._session = os.getpid(), _session.get()
-        self._variables = _session.swap_variables(self._session.variables)
-        try:
-            _session.attach(self._session)
-            for message in self._session.warnings:
-                warn(message)
-            answer, _ = _program.run_quietly(
-                _program.SUPPORT, "start", *self._flags, "--", self._session.windows
-            )
-        except BaseException as error:
-            _session.swap_variables(self._variables)
-            if isinstance(error, Error):
-                message = str(error).replace("`-f true`", "`overwrite=True`")
-                raise Error(message.replace("with -o", "for the report")) from None
-            raise
-        self._path: str = json.loads(answer)
-        self._report = Error("the report is written when the block ends; read it after the block")
-
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
         if self._whole_run_range:
-            return self._whole_run_range.__exit__(kind, error, traceback)
-        _session.swap_variables(self._variables)
-        if os.getpid() != self._pid:
+            self._whole_run_range.__exit__(kind, error, traceback)
+            return
+        try:
+            self._finish()
+        except ReportWarning:
+            # Where warnings are errors, the block's own exception matters more.
+            if error is None:
+                raise
+        finally:
+            _session.swap_variables(self._variables)
             _open_block.release()
+
+    def _finish(self) -> None:
+        if os.getpid() != self._pid:
             self._report = Error(
                 f"this process was forked inside the block; its parent writes {self._path}"
             )
-            return warn(str(self._report))
+            warn(str(self._report))
+            return
         try:
-            _, told = _program.run_quietly(_program.SUPPORT, "stop", "--", self._session.windows)
+            told = self._session.close_window()
         except Error as failure:
             # It must not hide the block's own exception, nor stop the program.
             self._report = failure
-            return warn(f"the block's report could not be written: {failure}")
-        finally:
-            _open_block.release()
+            warn(f"the block's report could not be written: {failure}")
+            return
         said: set[str] = set()
         self._report = Report([self._path], said=said)
-        return warn_of(told, said)
+        warn_of(told, said)
 
 
 def profile(output: str | os.PathLike[str] | None = None, *, overwrite: bool = False) -> Recording:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import os
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Union
@@ -34,6 +33,10 @@ def _from_json(text: str) -> Any:
     import json
 
     return json.loads(text)
+
+
+def _listed(names: Sequence[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
 
 
 class _Scratch:
@@ -77,6 +80,9 @@ class Report:
         self._filters = list(filters)
         self._scratch = scratch
         self._files: dict[str, list[str]] = {}
+        self._description: dict[str, Any] | None = None
+        # What the caller named, which keeps any report among them alive.
+        self._inputs: Sequence[Path] = self.paths
 
     @property
     def path(self) -> str:
@@ -85,6 +91,10 @@ class Report:
 
     def __fspath__(self) -> str:
         return self.path
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        inputs = [it if isinstance(it, Report) else os.path.abspath(it) for it in self._inputs]
+        return _reopen, (inputs, self._filters)
 
     def __repr__(self) -> str:
         return f"<warplight.Report {' '.join([*self._filters, *self.paths])!r}>"
@@ -96,23 +106,25 @@ class Report:
         self._scratch = self._scratch or _Scratch()
         return self._scratch
 
-    @functools.cached_property
-    def _description(self) -> dict[str, Any]:
-        return dict(_from_json(self._run(_program.SUPPORT, "describe")))
+    def _describe(self) -> dict[str, Any]:
+        """The first call gives the warnings, and refuses a filter that matches nothing."""
+        if self._description is None:
+            self._description = dict(_from_json(self._run(_program.SUPPORT, "describe")))
+        return self._description
 
     @property
     def processes(self) -> list[dict[str, Any]]:
         """Each with its `id`, which is a table's `process`, and its `pid`, `rank`, `host` and `losses`."""
-        return list(self._description["processes"])
+        return list(self._describe()["processes"])
 
     @property
     def origin_ns(self) -> int:
         """When the recording began. A table's times count from the Unix epoch, as this does."""
-        return int(self._description["origin_ns"])
+        return int(self._describe()["origin_ns"])
 
     @property
     def tables(self) -> list[str]:
-        return list(self._description["tables"])
+        return list(self._describe()["tables"])
 
     def filter(
         self,
@@ -133,13 +145,17 @@ class Report:
             "rank": rank,
             "process": process,
             "device": device,
-            "own-packages": ",".join(own_packages) or None,
+            "own-packages": ",".join(_listed(own_packages)) or None,
         }
+        for flag, value in flags.items():
+            if value is not None and any(it.startswith(f"--{flag}=") for it in self._filters):
+                raise Error(f"this report has a filter by `{flag}` already; filter the whole one")
         given = [f"--{flag}={value}" for flag, value in flags.items() if value is not None]
         narrowed = Report(
             self.paths, said=self._said, filters=self._filters + given, scratch=self._temporary()
         )
-        narrowed._description  # noqa: B018 - a filter that matches nothing fails here
+        narrowed._inputs = self._inputs
+        narrowed._describe()
         return narrowed
 
     def _files_of(self, name: str) -> list[str]:
@@ -182,10 +198,10 @@ class Report:
 
     def _check(self, name: str, columns: Sequence[str] | None) -> list[str] | None:
         known = self._dataset(name).schema.names
-        for column in columns or ():
+        for column in _listed(columns or ()):
             if column not in known:
                 raise Error(f"{name} has no column {column!r}; its columns are {', '.join(known)}")
-        return None if columns is None else list(columns)
+        return None if columns is None else _listed(columns)
 
     def stats(self, summary: str, *, top: int | None = None) -> pyarrow.Table:
         """A summary such as `op_sum`, with the columns of `warplight stats -f csv`."""
@@ -199,7 +215,16 @@ class Report:
     def analyze(self, *, step: str | None = None) -> Analysis:
         """`step` names the range that marks a step, in place of the one that is found."""
         words = ["analyze", *([] if step is None else [f"--step={step}"])]
-        return Analysis(_from_json(self._run(*words, "--json")), lambda: self._run(*words))
+
+        def text() -> str:
+            import shlex
+
+            printed = self._run(*words)
+            for path, name in zip(self.paths, self._inputs):
+                printed = printed.replace(shlex.quote(path), shlex.quote(os.fspath(name)))
+            return printed
+
+        return Analysis(_from_json(self._run(*words, "--json")), text)
 
     def export(self, path: Path, *, overwrite: bool = False) -> None:
         """The extension says what to write: `.pftrace`, `.sqlite`, `.json`, `.folded` or `.pprof`."""
@@ -232,7 +257,14 @@ def open(*inputs: Path) -> Report:
     scratch = _Scratch()
     words = [_program.SUPPORT, "open", "--", scratch.path, *(os.fspath(name) for name in inputs)]
     report = Report(_from_json(_program.run(*words, said=said)), said=said, scratch=scratch)
-    report._description  # noqa: B018 - it gives the warnings now
+    report._inputs = inputs
+    report._describe()
+    return report
+
+
+def _reopen(inputs: list[Path], filters: list[str]) -> Report:
+    report = open(*inputs)
+    report._filters, report._description = filters, None
     return report
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 
@@ -21,6 +22,34 @@ class Session:
         self.variables = variables
         self.is_attached = False
         self.warnings: list[str] = []
+        # An interrupt can come between a command and the line that notes its outcome.
+        self._may_have_window = False
+
+    def open_window(self, flags: list[str]) -> str:
+        """Gives the path of its report."""
+        import json
+
+        if self._may_have_window:
+            self.close_window()
+        self._may_have_window = True
+        try:
+            answer, _ = _program.run_quietly(_program.SUPPORT, "start", *flags, "--", self.windows)
+            return str(json.loads(answer))
+        except Error:
+            self._may_have_window = False
+            raise
+        except BaseException:
+            self.close_window()
+            raise
+
+    def close_window(self) -> str:
+        """Writes its report, and gives the notes about it."""
+        with contextlib.suppress(Error):
+            # At once, so that the wait for the command is no part of the block.
+            _library.load(holds_gil=True).warplight_close_window()
+        _, told = _program.run_quietly(_program.SUPPORT, "stop", "--", self.windows)
+        self._may_have_window = False
+        return told
 
 
 _session: Session | None = None
@@ -52,12 +81,15 @@ def get() -> Session:
     global _session
     if _session is None:
         _session = Session(_launchers_windows, {}) if _library.is_launched else _start()
-    elif _session.pid != os.getpid() and not _library.is_launched:
+    return _session
+
+
+def check_not_forked() -> None:
+    if _session and _session.pid != os.getpid() and not _library.is_launched:
         raise Error(
             "this process was forked from one that had recorded, and CUPTI does not survive a fork; "
             "record in the parent, or start the child with multiprocessing's 'spawn'"
         )
-    return _session
 
 
 def attach(session: Session) -> None:

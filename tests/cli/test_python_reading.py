@@ -16,11 +16,14 @@ from test_health import with_nvml
 def test_every_figure_is_the_commands_own():
     trace = TRACES / "resnet-0-workers.json.gz"
     done = python(f"""
-        import json, warplight
+        import json, pickle, warplight
         report = warplight.open("{trace}")
         analysis, faster = report.analyze(), "{TRACES / "resnet-4-workers.json.gz"}"
         assert analysis.findings[0].source[0]["line"] == 42 and analysis.verdict in " ".join(str(analysis).split())
         assert report.stats("collective_sum").column_names[-1] == "Operation"
+        assert "view --from" in str(analysis) and report.path not in str(analysis)
+        assert pickle.loads(pickle.dumps(analysis)).verdict == analysis.verdict
+        report = pickle.loads(pickle.dumps(warplight.open(report)))
         rows = report.stats("op_sum").to_pylist()
         print(json.dumps([rows, analysis, warplight.diff(report, faster)]))
     """)
@@ -81,6 +84,7 @@ def test_losses_are_warnings_and_errors_have_the_cause_and_the_fix(cuda):
             lambda: report.table("kernels", ["colour"]),
             lambda: report.stats("op_summ"),
             lambda: report.filter(range="b"),
+            lambda: report.filter(range="a").filter(range="*"),
         ]:
             try:
                 action()
@@ -94,8 +98,9 @@ def test_losses_are_warnings_and_errors_have_the_cause_and_the_fix(cuda):
         "start_ns",
         "op_sum",
         "no NVTX range is named b",
+        "by `range` already",
     ]
-    assert [word in error for word, error in zip(wanted, done.answer, strict=True)] == [True] * 5
+    assert [word in error for word, error in zip(wanted, done.answer, strict=True)] == [True] * 6
     assert done.stderr.count("ReportWarning") == 1 and "pops or ends with no push" in done.stderr
 
 
@@ -116,7 +121,8 @@ for _ in range(30):
     with warplight.range('"></iframe><script>alert(1)</script>'):
         gpu.launch("scale")
         time.sleep(0.02)
-6 * 7""",
+def typed(x: int): pass
+42 if typed.__annotations__["x"] is int else 0""",
         "mine",
     ]
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell) for cell in cells])

@@ -143,6 +143,44 @@ def test_an_exception_and_a_kill_still_give_the_report():
     assert [row["Range"] for row in stats("nvtx_sum", "killed")] == [":last"]
 
 
+def test_an_interrupt_at_either_edge_leaves_later_blocks_working():
+    python("""
+        import gpu, signal, warnings, warplight
+        warnings.simplefilter("ignore")
+        with warplight.profile():
+            pass
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        for delay in (0.002, 0.005, 0.015):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, delay)
+                with warplight.profile():
+                    pass
+                signal.setitimer(signal.ITIMER_REAL, 0)
+            except KeyboardInterrupt:
+                pass
+            with warplight.profile(f"after{delay}") as recording:
+                gpu.launch()
+            assert len(recording.report.table("kernels")) == 1
+    """)
+    assert len(list(Path().glob("after*.warplight"))) == 3
+
+
+def test_a_warning_that_is_an_error_does_not_hide_the_blocks_own():
+    text = "import warplight\nwith warplight.profile(): raise KeyError('mine')"
+    done = python(text, env={"PYTHONWARNINGS": "error"}, status=1)
+    assert done.stderr.endswith("KeyError: 'mine'\n")
+
+
+def test_a_worker_that_skips_its_exit_handlers_is_named_as_the_cause():
+    done = python("""
+        import subprocess, sys, warplight
+        with warplight.profile("run"):
+            subprocess.run([sys.executable, "-c", "import gpu, os; gpu.launch(); os._exit(0)"])
+    """)
+    assert "[window-missed]" not in done.stderr
+    assert Report().counts("kernels") == {"scale": 1} or "[killed-before-flush]" in done.stderr
+
+
 def test_misuse_gets_a_message_and_harms_nothing():
     done = python("""
         import gpu, json, os, subprocess, warplight

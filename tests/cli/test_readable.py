@@ -141,3 +141,11 @@ def test_a_page_of_many_long_names_stays_small_and_loses_no_event():
     lanes = [lane["slices"] for lane in view["lanes"]]
     counts = [sum(max(1, -it[3]) for it in slices) for slices in lanes]
     assert sum(map(len, lanes)) <= 15_000 and counts == [40_000, 40_000]
+
+
+@pytest.mark.real_traces
+def test_the_run_of_an_export_begins_with_its_capture():
+    first = rows(
+        warplight("stats", "-r", "nvtx_sum", TRACES / "training-2gpu-before.sqlite").stdout
+    )[0]
+    assert 20 < float(first["Run (%)"]) <= 100

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 use warplight_core::tables::labels::ThreadState;
-use warplight_report::stacks::{StackId, Stacks};
+use warplight_report::stacks::Stacks;
 use warplight_report::{Report, Result};
 
 use crate::analyze::idle_by_stack;
-use crate::stacked::{each_operation, each_sample, state_in_words};
+use crate::stacked::{Times, each_operation, each_sample, leaf_of_state};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Weight {
@@ -35,20 +35,6 @@ pub struct Flame {
     /// Nanoseconds by stack. A stack is places in `frames`, outermost first.
     pub times: BTreeMap<Vec<u32>, i64>,
     places: HashMap<FlameFrame, u32>,
-}
-
-/// Nanoseconds by stack, and by what ends it: a kernel, a call or a state.
-#[derive(Default)]
-pub(crate) struct Times(HashMap<StackId, HashMap<String, i64>>);
-
-impl Times {
-    pub fn add(&mut self, stack: StackId, leaf: &str, time_ns: i64) {
-        let leaves = self.0.entry(stack).or_default();
-        match leaves.get_mut(leaf) {
-            Some(known) => *known = known.saturating_add(time_ns),
-            None => drop(leaves.insert(leaf.to_owned(), time_ns)),
-        }
-    }
 }
 
 impl Flame {
@@ -113,13 +99,5 @@ impl Flame {
             self.frames.push(frame.clone());
             self.frames.len() as u32 - 1
         })
-    }
-}
-
-/// It is empty for a thread that runs.
-pub(crate) fn leaf_of_state(state: ThreadState, blocked_on: &str) -> String {
-    match state {
-        ThreadState::Running | ThreadState::Unknown => String::new(),
-        _ => format!("[{}]", state_in_words(state, blocked_on)),
     }
 }

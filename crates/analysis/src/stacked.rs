@@ -151,3 +151,25 @@ impl Calls {
         self.all[..after].last().filter(|call| call.thread == thread && time < call.end_ns)
     }
 }
+
+/// Nanoseconds by stack, and by what ends it: a kernel, a call or a state.
+#[derive(Default)]
+pub(crate) struct Times(pub HashMap<StackId, HashMap<String, i64>>);
+
+impl Times {
+    pub fn add(&mut self, stack: StackId, leaf: &str, time_ns: i64) {
+        let leaves = self.0.entry(stack).or_default();
+        match leaves.get_mut(leaf) {
+            Some(known) => *known = known.saturating_add(time_ns),
+            None => drop(leaves.insert(leaf.to_owned(), time_ns)),
+        }
+    }
+}
+
+/// It is empty for a thread that runs.
+pub(crate) fn leaf_of_state(state: ThreadState, blocked_on: &str) -> String {
+    match state {
+        ThreadState::Running | ThreadState::Unknown => String::new(),
+        _ => format!("[{}]", state_in_words(state, blocked_on)),
+    }
+}

@@ -118,6 +118,8 @@ enum Command {
     DoctorProbe(doctor::Probe),
     #[command(name = python::COMMAND, hide = true, subcommand)]
     PythonSupport(python::Command),
+    #[command(name = python::ATTEND, hide = true)]
+    PythonAttend(record::Attend),
     #[command(name = nvml::sampler::COMMAND, hide = true)]
     NvmlSampler,
     #[command(name = demo::WORKLOAD, hide = true)]
@@ -213,6 +215,7 @@ fn main() -> ExitCode {
         Command::RemoteAgent(args) => (agent::run(&args), 1),
         Command::DoctorProbe(probe) => (probe.run(), 1),
         Command::PythonSupport(command) => (python::run(command), 1),
+        Command::PythonAttend(args) => (record::attend(args), 1),
         Command::NvmlSampler => {
             nvml::sampler::run();
             (Ok(ExitCode::SUCCESS), 1)

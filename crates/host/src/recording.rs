@@ -7,7 +7,7 @@ use warplight_core::text::counted;
 use warplight_core::{CauseId, select};
 use warplight_cupti::Version;
 use warplight_report::losses::who;
-use warplight_report::{Ending, Exit, Problem, Process, Report, Run};
+use warplight_report::{Ending, Exit, Problem, Process, Report, Run, Window};
 
 use crate::causes::Cause;
 use crate::facts::DriverFacts;
@@ -103,11 +103,18 @@ pub fn empty_gpu_lane(report: &Report, run: &Run, causes: &mut Vec<Cause>) -> Ca
     if run.windows.as_ref().is_some_and(Vec::is_empty) {
         return Cause::new(CauseId::WindowMissed, "no capture window ever opened", None);
     }
-    let cut: Vec<&Process> =
-        started.iter().copied().filter(|process| process.ending == Ending::Cut).collect();
-    if !cut.is_empty()
-        && run.windows.as_ref().is_none_or(|windows| windows.iter().any(|window| window.end_ns.is_none()))
-    {
+    let ended_in_window = |process: &Process| {
+        let holds_end = |window: &Window| {
+            window.end_ns.is_none_or(|end| (window.start_ns..end).contains(&process.ended_ns))
+        };
+        run.windows.as_ref().is_none_or(|windows| windows.iter().any(holds_end))
+    };
+    let cut: Vec<&Process> = started
+        .iter()
+        .copied()
+        .filter(|process| process.ending == Ending::Cut && ended_in_window(process))
+        .collect();
+    if !cut.is_empty() {
         let evidence = format!("{} ended before CUPTI had delivered any GPU work", who(&cut));
         let mut cause = Cause::new(CauseId::KilledBeforeFlush, evidence, None);
         if causes.iter().any(|other| other.id == CauseId::CuptiFlushUnsafe) {

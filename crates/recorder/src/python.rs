@@ -16,3 +16,12 @@ pub extern "C" fn warplight_attach() -> c_int {
     })
     .unwrap_or(0)
 }
+
+#[unsafe(no_mangle)]
+pub extern "C" fn warplight_close_window() {
+    guard_slow((), || {
+        if let Some(recorder) = process::started() {
+            recorder.release_window(false);
+        }
+    });
+}

@@ -8,7 +8,7 @@ use super::idle::Idle;
 use super::process_groups::process_groups;
 use super::sampled::Seen;
 use super::timeline::LoadedTimeline;
-use crate::flame::{Times, leaf_of_state};
+use crate::stacked::{Times, leaf_of_state};
 
 const BEFORE_LAUNCH: &str = "[before this launch]";
 const AFTER_LAUNCH: &str = "[launched, not yet started]";

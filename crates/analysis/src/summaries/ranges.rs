@@ -5,7 +5,7 @@ use std::collections::BinaryHeap;
 
 use foldhash::HashMap;
 use warplight_core::select;
-use warplight_core::tables::{Range, Text};
+use warplight_core::tables::{ApiCall, Range, Text};
 use warplight_report::{Process, Report, Result, Window};
 
 use super::sums::{FOLDED_RANGES, folded_label, range_label};
@@ -17,18 +17,35 @@ const SLOWEST_OF_EACH: usize = 10;
 const MAX_NAMES: usize = 10_000;
 
 /// The recorded time of the processes that have ranges, within the filter.
-pub fn run_length(reports: &[Report]) -> i128 {
-    let of_report = |report: &Report| -> i128 {
-        let with_ranges = report.processes.iter().filter(|process| process.stored::<Range>().rows > 0);
-        with_ranges.map(|process| recorded(report, process)).sum()
-    };
-    reports.iter().map(of_report).sum()
+pub fn run_length(reports: &[Report]) -> Result<i128> {
+    let mut length = 0;
+    for report in reports {
+        for process in report.processes.iter().filter(|process| process.stored::<Range>().rows > 0) {
+            length += recorded(report, process, beginning(report, process)?);
+        }
+    }
+    Ok(length)
 }
 
-fn recorded(report: &Report, process: &Process) -> i128 {
+/// Another profiler's file does not say when its capture began, which may be long after its clock's origin.
+fn beginning(report: &Report, process: &Process) -> Result<i64> {
+    if process.imported_from.is_none() {
+        return Ok(process.began_ns);
+    }
+    let mut first = process.ended_ns;
+    report.scan_unfiltered(process, select!(Range { start_ns } => start_ns), |batch| {
+        first = batch.rows().fold(first, i64::min)
+    })?;
+    report.scan_unfiltered(process, select!(ApiCall { start_ns } => start_ns), |batch| {
+        first = batch.rows().fold(first, i64::min)
+    })?;
+    Ok(first)
+}
+
+fn recorded(report: &Report, process: &Process, began_ns: i64) -> i128 {
     let filter = report.filter();
     let edge = |time: Option<i64>| time.map(|time| time.saturating_add(report.origin_ns()));
-    let from = process.began_ns.max(edge(filter.from_ns).unwrap_or(i64::MIN));
+    let from = began_ns.max(edge(filter.from_ns).unwrap_or(i64::MIN));
     let to = process.ended_ns.min(edge(filter.to_ns).unwrap_or(i64::MAX));
     let stretches = match &process.windows {
         _ if !filter.ranges.is_empty() => report.times_in_ranges(process),
@@ -41,7 +58,7 @@ fn recorded(report: &Report, process: &Process) -> i128 {
 }
 
 pub fn readable(reports: &[Report], unit: TimeUnit) -> Result<Table> {
-    let (groups, run) = (FOLDED_RANGES.groups(reports, Detail::Full)?, run_length(reports));
+    let (groups, run) = (FOLDED_RANGES.groups(reports, Detail::Full)?, run_length(reports)?);
     let headings = "Run (%),Total Time ({}),Instances,Avg ({}),Med ({}),P90 ({}),P99 ({}),Min ({}),Max ({}),StdDev ({}),Style,Range";
     Ok(Table::new(
         headings,

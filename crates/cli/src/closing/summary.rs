@@ -81,7 +81,7 @@ pub fn print(report: &Report, run: &Run, shown: &Path, gpu_required: bool) -> Re
         lines => say(format_args!("  losses    {}", lines.join("\n            "))),
     }
     top("Top kernels", &KERNELS, None, report)?;
-    top("Top ranges", &FOLDED_RANGES, Some(run_length(std::slice::from_ref(report))), report)?;
+    top("Top ranges", &FOLDED_RANGES, Some(run_length(std::slice::from_ref(report))?), report)?;
     top_lines(report)?;
     top_findings(report, &away::known_as(shown))?;
 

@@ -13,30 +13,24 @@ use warplight_host::recording;
 use warplight_launch::session::group::Group;
 use warplight_launch::session::window::{self, Request};
 use warplight_launch::standing::as_text;
-use warplight_report::{KnownExits, Report, folder};
+use warplight_report::{KnownExits, Report};
 
-use super::record;
 use crate::stdout::print;
 use crate::{console, input};
 
 pub const COMMAND: &str = "python-support";
+pub const ATTEND: &str = "python-attend";
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Put the recorder where it can be loaded
     Library,
-    /// Start `attend` as no child of the caller's, whose `wait` would otherwise never end
+    /// Start `python-attend` as no child of the caller's, whose `wait` would otherwise never end
     Detach {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         words: Vec<OsString>,
     },
-    /// Keep a session for a running process
-    Attend {
-        #[arg(long = "attended-pid")]
-        pid: u32,
-        #[command(flatten)]
-        launch: Box<record::Args>,
-    },
+
     /// Open a window of the session that has this file of windows
     Start {
         windows: PathBuf,
@@ -74,20 +68,13 @@ pub fn run(command: Command) -> Result<ExitCode> {
         }
         Command::Detach { words } => {
             let mut attend = process::Command::new(env::current_exe()?);
-            attend.args([COMMAND, "attend"]).args(words).stdin(Stdio::null());
+            attend.arg(ATTEND).args(words).stdin(Stdio::null());
             return attend.spawn().map(|_| ExitCode::SUCCESS).context("cannot start a process");
         }
-        Command::Attend { pid, launch } => {
-            record::session_plan(*launch)?.attend(pid, |variables| {
-                let mut named = serde_json::Map::new();
-                for (name, value) in variables {
-                    named.insert(name.into(), json!(value.as_deref().map(as_text).transpose()?));
-                }
-                print(format!("{}\n", Value::Object(named))).map(drop)
-            })?;
-            return Ok(ExitCode::SUCCESS);
-        }
+
         Command::Start { windows, output, overwrite } => {
+            // Python must be able to name the report afterwards.
+            as_text(env::current_dir()?.join(output.as_deref().unwrap_or_default()).as_os_str())?;
             let request = Request { output, overwrite, stats: false, export: Vec::new() };
             let opened = window::start(&window::find_by_windows(&windows)?, &request, |_, _, _| Ok(()))?;
             json!(std::path::absolute(opened.shown)?.to_string_lossy())
@@ -138,7 +125,8 @@ fn open(name: PathBuf, scratch: PathBuf) -> Result<Value> {
     let mut path = std::path::absolute(report.folder())?;
     if report.is_imported() {
         input::warn_reader(&report);
-        path = folder::named(&scratch.join(report.stem().file_name().unwrap_or("trace".as_ref())));
+        // It keeps the trace's name, which the page shows.
+        path = scratch.join(path.file_name().unwrap_or("trace".as_ref()));
         fs::create_dir_all(&path)
             .with_context(|| format!("cannot write to {}; set TMPDIR", scratch.display()))?;
         Report::save_imports(std::slice::from_mut(&mut report), &path)?;

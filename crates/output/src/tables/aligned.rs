@@ -12,7 +12,7 @@ use crate::grid::{Align, GAP, Grid};
 /// Columns go before the widest text is cut to less than this.
 const MIN_NAME_WIDTH: usize = 32;
 /// The least that any text is cut to.
-const MIN_TEXT_WIDTH: usize = 12;
+const MIN_TEXT_WIDTH: usize = 20;
 /// The headings with these words go first, in this order. After them, numbers go from the right.
 const LEAST_NEEDED: [&str; 9] =
     ["StdDev", "Style", "Min", "Avg Num Child", "Avg Range Lvl", "Avg GPU Ops", "Avg", "P90", "Max"];

@@ -14,13 +14,14 @@ use warplight_core::patterns::CapturePattern;
 use warplight_core::shell;
 use warplight_launch::plan::{Capture, Lane, SessionPlan, Wait, cupti_path};
 use warplight_launch::pytorch::OperatorRanges;
+use warplight_launch::standing::as_text;
 use warplight_launch::{Plan, Prepared, Summary};
 
 pub use self::flags::{Args, Options};
 use self::flags::{CaptureRange, GraphTrace, PyTorch, WaitFor};
 use crate::exports::{self, Target};
 use crate::foreign::trace;
-use crate::{closing, console, demo, tables};
+use crate::{closing, console, demo, stdout, tables};
 
 pub fn profile(args: Args) -> Result<ExitCode> {
     run(&args.options, args.command)
@@ -32,10 +33,26 @@ pub fn launch(mut args: Args) -> Result<ExitCode> {
     profile(args)
 }
 
-/// The plan of a `launch`.
-pub fn session_plan(mut args: Args) -> Result<Plan> {
-    args.options.live.start_later = true;
-    plan(&args.options, args.command)
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Attend {
+    #[arg(long)]
+    attended_pid: u32,
+    #[command(flatten)]
+    launch: Args,
+}
+
+/// As `launch`, for a Python that is already running. It prints that process's variables as a line of JSON.
+pub fn attend(Attend { attended_pid, mut launch }: Attend) -> Result<ExitCode> {
+    launch.options.live.start_later = true;
+    plan(&launch.options, launch.command)?.attend(attended_pid, |variables| {
+        let mut named = serde_json::Map::new();
+        for (name, value) in variables {
+            named.insert(name.into(), value.as_deref().map(as_text).transpose()?.into());
+        }
+        stdout::print(format!("{}\n", serde_json::Value::Object(named))).map(drop)
+    })?;
+    Ok(ExitCode::SUCCESS)
 }
 
 pub fn demo(options: &Options) -> Result<ExitCode> {
