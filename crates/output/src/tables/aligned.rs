@@ -11,8 +11,10 @@ use crate::grid::{Align, GAP, Grid};
 
 /// Columns go before the widest text is cut to less than this.
 const MIN_NAME_WIDTH: usize = 32;
-/// The least that any text is cut to.
+/// Any column of numbers but the first few goes before a text is cut to less than this.
 const MIN_TEXT_WIDTH: usize = 20;
+/// The least that a text is cut to, once no column can go.
+const LEAST_WIDTH: usize = 10;
 /// The headings with these words go first, in this order. After them, numbers go from the right.
 const LEAST_NEEDED: [&str; 9] =
     ["StdDev", "Style", "Min", "Avg Num Child", "Avg Range Lvl", "Avg GPU Ops", "Avg", "P90", "Max"];
@@ -90,7 +92,7 @@ fn fit<'a>(columns: &mut Vec<Column<'a>>, line_width: usize) -> Vec<&'a str> {
         dropped.push(columns.remove(next).heading);
     }
     let fits = |most: &usize| width_if_cut_to(columns, *most) <= line_width;
-    let most = (MIN_TEXT_WIDTH..=line_width).rev().find(fits).unwrap_or(MIN_TEXT_WIDTH);
+    let most = (LEAST_WIDTH..=line_width).rev().find(fits).unwrap_or(LEAST_WIDTH);
     for column in columns.iter_mut().filter(|column| column.is_text) {
         column.width = column.width.min(most.max(column.heading.width()));
     }
