@@ -198,9 +198,14 @@ def test_cargo_install_from_git_runs_the_demo(bare):
         "--rev",
         run("git", "-C", ROOT, "rev-parse", "@").stdout.strip(),
     ]
+    fingerprints = ROOT / "target/debug/.fingerprint"
+    before = set(fingerprints.glob("warplight*"))
     try:
         build("cargo", "install", "--locked", *source, "--root", "cargo", *quick, "warplight")
     finally:
+        # Cargo holds that a checkout never changes, and would use these crates for the next revision.
+        for fingerprint in set(fingerprints.glob("warplight*")) - before:
+            shutil.rmtree(fingerprint)
         # It has taken the place of target/debug/warplight.
         build("cargo", "build", "--locked", "--manifest-path", ROOT / "Cargo.toml")
     run("cargo/bin/warplight", "demo", "-o", "demo", env=bare)

@@ -4,7 +4,6 @@ mod gpu;
 mod raw;
 pub mod sampler;
 
-use nvml_wrapper::enum_wrappers::device::GpuVirtualizationMode;
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
 
@@ -28,7 +27,16 @@ pub fn read_modes(found: &mut machine::Nvml) -> Result<(), String> {
     Ok(())
 }
 
+/// `nvml-wrapper` has two of these questions only on Linux.
+#[cfg(not(target_os = "linux"))]
+fn modes(_: &Device<'_>) -> GpuModes {
+    GpuModes::default()
+}
+
+#[cfg(target_os = "linux")]
 fn modes(gpu: &Device<'_>) -> GpuModes {
+    use nvml_wrapper::enum_wrappers::device::GpuVirtualizationMode;
+
     // A GPU that does not support a mode is not in it.
     let known = |outcome| match outcome {
         Err(NvmlError::NotSupported | NvmlError::FailedToLoadSymbol(_)) => Some(false),
