@@ -183,6 +183,7 @@ def test_pip_installs_the_package_for_the_oldest_python(unpacked, bare, source, 
     # Unoptimised, and with the dependencies that the last of these has built.
     monkeypatch.setenv("CARGO_TARGET_DIR", str(ROOT / "target/pip-build"))
     monkeypatch.setenv("CARGO_PROFILE_RELEASE_OPT_LEVEL", "0")
+    monkeypatch.setenv("CARGO_PROFILE_RELEASE_LTO", "false")
     run(ROOT / "target/system-tools/python/3.9/bin/python", "-m", "venv", "tool")
     build("tool/bin/python", "-m", "pip", "install", sources[source])
     Path("block.py").write_text(BLOCK)

@@ -113,7 +113,9 @@ impl Sorter {
 
 impl Gathered {
     fn spill(&mut self, sorted: &mut Sorted) -> io::Result<()> {
-        self.entries.sort_unstable();
+        // A partition's events mostly come in order, and sorting them apart notices that.
+        self.entries.sort_by_key(|entry| entry.partition);
+        self.entries.chunk_by_mut(|a, b| a.partition == b.partition).for_each(<[Entry]>::sort_unstable);
         let mut compressor = zstd::bulk::Compressor::new(1)?;
         let mut block = Vec::new();
         for run in self.entries.chunk_by(|a, b| a.partition == b.partition) {

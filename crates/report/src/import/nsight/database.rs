@@ -10,7 +10,7 @@ use rusqlite::types::ValueRef;
 use rusqlite::{Connection, OpenFlags};
 use warplight_core::tables::Text;
 
-use super::row_batches::with_batches;
+use super::row_batches::{GATHER, with_batches};
 use crate::import::store::Store;
 use crate::import::{Advance, MAX_NAME_BYTES, name_too_long};
 use crate::{Error, Result};
@@ -21,7 +21,7 @@ const MAX_CACHED_STRINGS: usize = 1 << 18;
 pub struct Database<'a> {
     path: &'a Path,
     connection: Connection,
-    /// Another, for the thread that steps through a table.
+    /// Another, for the thread that reads a table.
     scanner: RefCell<Connection>,
     /// In lower case. Views are left out, since one can run for ever.
     tables: HashSet<String>,
@@ -174,7 +174,7 @@ impl<'a> Database<'a> {
             outer.push("null".into());
         }
         let query = format!(
-            "select {} from (select {} from {table}) where {condition}",
+            "select {GATHER}({}) from (select {} from {table}) where {condition}",
             outer.join(", "),
             inner.join(", ")
         );

@@ -1,11 +1,15 @@
-//! Stepping through a query on a second thread, while the first makes rows of its cells.
+//! Running a query on a second thread, while the first makes rows of its cells.
 
 use std::sync::mpsc::{self, SyncSender};
+use std::sync::{Arc, Weak};
 use std::{io, thread};
 
 use rusqlite::Connection;
-use rusqlite::types::ValueRef;
+use rusqlite::functions::{Aggregate, Context, FunctionFlags};
+use rusqlite::types::{Null, ValueRef};
 
+/// An aggregate function. SQLite gives it cells faster than it gives them as rows of a result.
+pub const GATHER: &str = "gather_rows";
 const BATCH_CELLS: usize = 1 << 14;
 const BATCH_TEXT_BYTES: usize = 1 << 20;
 
@@ -55,7 +59,8 @@ impl Batch {
     }
 }
 
-/// Gives `take` the query's batches, in which texts are cut to `longest` bytes. It may stop early.
+/// Gives `take` the batches of a query that passes its columns to [`GATHER`]. Texts are cut to `longest` bytes.
+/// `take` may stop early.
 pub fn with_batches<T>(
     connection: &mut Connection,
     query: &str,
@@ -65,7 +70,12 @@ pub fn with_batches<T>(
     let (sender, receiver) = mpsc::sync_channel(4);
     thread::scope(|scope| {
         thread::Builder::new().spawn_scoped(scope, move || {
-            if let Err(error) = step(connection, query, longest, &sender) {
+            let sender = Arc::new(sender);
+            let gather = Gather { sender: Arc::downgrade(&sender), longest };
+            let outcome = connection
+                .create_aggregate_function(GATHER, -1, FunctionFlags::SQLITE_DIRECTONLY, gather)
+                .and_then(|()| connection.query_row(query, [], |_| Ok(())));
+            if let Err(error) = outcome {
                 let _ = sender.send(Err(error));
             }
         })?;
@@ -73,29 +83,39 @@ pub fn with_batches<T>(
     })
 }
 
-fn step(
-    connection: &Connection,
-    query: &str,
+struct Gather {
+    /// Weak, since SQLite keeps the function after the query, and the batches end when the sender goes.
+    sender: Weak<SyncSender<rusqlite::Result<Batch>>>,
     longest: usize,
-    sender: &SyncSender<rusqlite::Result<Batch>>,
-) -> rusqlite::Result<()> {
-    let mut statement = connection.prepare(query)?;
-    let (columns, mut batch) = (statement.column_count(), Batch::default());
-    let mut rows = statement.query([])?;
-    while let Some(row) = rows.next()? {
-        for column in 0..columns {
-            batch.push(row.get_ref(column)?, longest);
-        }
-        if batch.cells.len() >= BATCH_CELLS || batch.bytes.len() >= BATCH_TEXT_BYTES {
-            let next = Batch {
-                cells: Vec::with_capacity(batch.cells.len()),
-                bytes: Vec::with_capacity(batch.bytes.len()),
-            };
-            if sender.send(Ok(std::mem::replace(&mut batch, next))).is_err() {
-                return Ok(());
-            }
-        }
+}
+
+impl Gather {
+    fn send(&self, batch: Batch) -> rusqlite::Result<()> {
+        let sent = self.sender.upgrade().and_then(|sender| sender.send(Ok(batch)).ok());
+        sent.ok_or_else(|| rusqlite::Error::UserFunctionError("no more rows are wanted".into()))
     }
-    let _ = sender.send(Ok(batch));
-    Ok(())
+}
+
+impl Aggregate<Batch, Null> for Gather {
+    fn init(&self, _: &mut Context<'_>) -> rusqlite::Result<Batch> {
+        Ok(Batch::default())
+    }
+
+    fn step(&self, row: &mut Context<'_>, batch: &mut Batch) -> rusqlite::Result<()> {
+        for column in 0..row.len() {
+            batch.push(row.get_raw(column), self.longest);
+        }
+        if batch.cells.len() < BATCH_CELLS && batch.bytes.len() < BATCH_TEXT_BYTES {
+            return Ok(());
+        }
+        let next = Batch {
+            cells: Vec::with_capacity(batch.cells.len()),
+            bytes: Vec::with_capacity(batch.bytes.len()),
+        };
+        self.send(std::mem::replace(batch, next))
+    }
+
+    fn finalize(&self, _: &mut Context<'_>, batch: Option<Batch>) -> rusqlite::Result<Null> {
+        self.send(batch.unwrap_or_default()).map(|()| Null)
+    }
 }
