@@ -256,7 +256,7 @@ impl<'a> Reader<'a> {
             && bytes[length] == b'"'
         {
             if let Some(text) = text {
-                text.extend_from_slice(&bytes[..length]);
+                append(text, bytes, length);
             }
             self.place += length + 1;
             return Ok(());
@@ -322,7 +322,7 @@ impl<'a> Reader<'a> {
             let count = found.unwrap_or(bytes.len());
             self.place += count;
             if let Some(text) = &mut text {
-                text.extend_from_slice(&bytes[..count]);
+                append(text, bytes, count);
                 if text.len() > MAX_NAME_BYTES {
                     return Err(name_too_long(self.path));
                 }
@@ -383,6 +383,19 @@ impl<'a> Reader<'a> {
             self.path,
             format!("its JSON is invalid {}: expected {wanted}, found `{found}`", self.position()),
         )
+    }
+}
+
+/// Appends the first `length` bytes. Most values are short, and a copy of a fixed size needs no call.
+#[inline(always)]
+fn append(text: &mut Vec<u8>, bytes: &[u8], length: usize) {
+    match bytes.first_chunk::<32>() {
+        Some(chunk) if length <= chunk.len() => {
+            let end = text.len() + length;
+            text.extend_from_slice(chunk);
+            text.truncate(end);
+        }
+        _ => text.extend_from_slice(&bytes[..length]),
     }
 }
 
