@@ -8,7 +8,7 @@ import statistics
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from .rig import ROOT, TOOLS, WARPLIGHT, Figure, Ran, Word, run
+from .rig import ROOT, TOOLS, WARPLIGHT, Figure, Ran, fastest, run
 
 REPEATS = 5
 # The time to load alone: starting Python and importing pandas are not counted against the peer.
@@ -127,12 +127,8 @@ def large(what: str, write: Callable[[Path, int], int], megabytes: int) -> Itera
     )
 
 
-def best(*command: Word) -> Ran:
-    return min((run(*command) for _ in range(3)), key=lambda ran: ran.seconds)
-
-
 def saving(what: str, path: Path, peer: str, script: str, most: float) -> Figure:
-    ours = best(WARPLIGHT, "import", "-f", "true", "-o", "saved", path)
+    ours = fastest(WARPLIGHT, "import", "-f", "true", "-o", "saved", path)
     theirs = min(
         run(TOOLS / "venv/bin/python", "-c", TIMED % script, path).value("seconds")
         for _ in range(3)

@@ -52,6 +52,10 @@ def run(*command: Word, env: Mapping[str, str] | None = None) -> Ran:
         return Ran(seconds, usage.ru_maxrss / 1000, out.read())
 
 
+def fastest(*command: Word) -> Ran:
+    return min((run(*command) for _ in range(3)), key=lambda ran: ran.seconds)
+
+
 def profile(*command: Word, env: Mapping[str, str] | None = None) -> Ran:
     """Records into `run.warplight`."""
     shutil.rmtree("run.warplight", ignore_errors=True)

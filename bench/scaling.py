@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from .rig import WARPLIGHT, Figure, Ran, Word, run, standin
+from .rig import WARPLIGHT, Figure, Word, fastest, run, standin
 
 EVENTS = 100_000
 COLLECTIVES = 100
@@ -49,10 +49,6 @@ def simulate(size: int) -> str:
             (seats / str(facts["rank"])).mkdir(exist_ok=True)
             (seats / f"{facts['rank']}.done").touch()
     return job.stem
-
-
-def fastest(*command: Word) -> Ran:
-    return min((run(*command) for _ in range(3)), key=lambda ran: ran.seconds)
 
 
 def measure() -> Iterator[Figure]:

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterator
 
-from .rig import WARPLIGHT, Figure, profile, ranges_program, run, standin
+from .rig import WARPLIGHT, Figure, fastest, profile, ranges_program, standin
 
 KERNELS = 100_000_000
 RANGES = 30_000_000
@@ -15,10 +15,8 @@ duckdb.sql('''select name, sum(duration_ns), count(*), avg(duration_ns), median(
 
 def beside_duckdb(summary: str, table: str, count: int, most: float) -> Figure:
     words = ["stats", "-r", summary, "-f", "csv", "run"]
-    ours = min((run(WARPLIGHT, *words) for _ in range(3)), key=lambda ran: ran.seconds)
-    peer = min(
-        (run(sys.executable, "-c", QUERY % table) for _ in range(3)), key=lambda ran: ran.seconds
-    )
+    ours = fastest(WARPLIGHT, *words)
+    peer = fastest(sys.executable, "-c", QUERY % table)
     return Figure(
         f"A summary of {count // 10**6} million {table}, with exact medians",
         f"{ours.seconds:.2f} s, {ours.peak_mb:.0f} MB",

@@ -154,7 +154,9 @@ pub fn folded(name: &str) -> Cow<'_, str> {
     name.split(", ").enumerate().filter(is_kept).map(|(_, part)| part).collect::<Vec<_>>().join(", ").into()
 }
 
-pub const OPERATOR_DOMAINS: [&str; 2] = ["cpu_op", "python_function"];
+/// The domain of the ranges that are Python's frames in a PyTorch trace.
+pub const PYTHON_DOMAIN: &str = "python_function";
+pub const OPERATOR_DOMAINS: [&str; 2] = ["cpu_op", PYTHON_DOMAIN];
 const OPERATOR_PREFIXES: [&str; 5] = ["aten::", "autograd::", "c10d::", "torch::", "record_param_comms"];
 pub const PYTORCH_STEP: &str = "ProfilerStep#";
 /// PyTorch's own phases, which the traces of 2021 list among its operators.

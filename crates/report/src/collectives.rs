@@ -11,7 +11,7 @@ use warplight_core::tensors::{self, Size};
 use warplight_core::{names, select};
 
 use crate::ownership::holds;
-use crate::{Process, Report, Result};
+use crate::{Process, Report, Result, TextPool};
 
 /// The GPU has a clock of its own, so a kernel can seem to start this long before its launch.
 const SKEW_NS: i64 = 1_000_000_000;
@@ -44,6 +44,19 @@ pub struct CollectiveKernel {
 }
 
 impl Details {
+    fn of(row: &Collective, texts: &Texts, pool: &mut TextPool) -> Self {
+        Self {
+            kind: Kind::named(&texts[row.name]),
+            function: pool.get(&texts[row.function]),
+            group: pool.get(&texts[row.group_name]),
+            data_type: pool.get(&texts[row.data_type]),
+            ranks: row.ranks,
+            sequence: row.sequence,
+            message_bytes: row.message_bytes,
+            buffers: [row.input_bytes, row.output_bytes],
+        }
+    }
+
     pub fn bytes(&self) -> Option<i64> {
         self.kind.unwrap_or_default().size(self.buffers)
     }
@@ -63,45 +76,18 @@ struct Span {
     details: Details,
 }
 
-/// Equal texts share their memory.
-#[derive(Default)]
-struct Shared(foldhash::HashSet<Rc<str>>);
-
-impl Shared {
-    fn get(&mut self, text: &str) -> Rc<str> {
-        self.0.get(text).cloned().unwrap_or_else(|| {
-            let text: Rc<str> = text.into();
-            self.0.insert(text.clone());
-            text
-        })
-    }
-
-    fn details(&mut self, row: &Collective, texts: &Texts) -> Details {
-        Details {
-            kind: Kind::named(&texts[row.name]),
-            function: self.get(&texts[row.function]),
-            group: self.get(&texts[row.group_name]),
-            data_type: self.get(&texts[row.data_type]),
-            ranks: row.ranks,
-            sequence: row.sequence,
-            message_bytes: row.message_bytes,
-            buffers: [row.input_bytes, row.output_bytes],
-        }
-    }
-}
-
 impl Report {
     /// Those that the filter keeps, in order of start.
     pub fn collective_kernels(&self, process: &Process) -> Result<Vec<CollectiveKernel>> {
-        let mut shared = Shared::default();
-        let mut kernels = self.communication(process, &mut shared)?;
+        let mut pool = TextPool::default();
+        let mut kernels = self.communication(process, &mut pool)?;
         if kernels.is_empty() {
             return Ok(kernels);
         }
         let (mut spans, mut of_kernels) = (Vec::new(), HashMap::default());
         self.tables.scan(process, whole_rows::<Collective>(), |batch| {
             for row in batch.rows() {
-                let details = shared.details(&row, batch.texts);
+                let details = Details::of(&row, batch.texts, &mut pool);
                 match (row.thread, row.correlation) {
                     (Some(thread), _) => spans.push(Span {
                         thread,
@@ -113,7 +99,7 @@ impl Report {
             }
         })?;
         if spans.is_empty() && of_kernels.is_empty() && process.imported_from.is_some() {
-            spans = self.annotations(process, &mut shared)?;
+            spans = self.annotations(process, &mut pool)?;
         }
         self.join_calls(process, spans, &mut kernels)?;
         for kernel in &mut kernels {
@@ -121,14 +107,14 @@ impl Report {
                 kernel.details = details;
             }
             match kernel.details.kind {
-                Some(kind) => kernel.operation = shared.get(kind.name()),
+                Some(kind) => kernel.operation = pool.get(kind.name()),
                 None => kernel.details.kind = Kind::named(&kernel.operation),
             }
         }
         Ok(kernels)
     }
 
-    fn communication(&self, process: &Process, shared: &mut Shared) -> Result<Vec<CollectiveKernel>> {
+    fn communication(&self, process: &Process, pool: &mut TextPool) -> Result<Vec<CollectiveKernel>> {
         let mut kernels = Vec::new();
         let columns = select!(Kernel { name, start_ns, duration_ns, device, stream, correlation, graph });
         self.scan_process(process, columns, |batch| {
@@ -138,7 +124,7 @@ impl Report {
                     let name = &batch.texts[row.name];
                     is_communication(name).then(|| {
                         let function = names::base(name);
-                        shared.get(Kind::in_name(function).map_or(function, |kind| kind.name()))
+                        pool.get(Kind::in_name(function).map_or(function, |kind| kind.name()))
                     })
                 });
                 kernels.extend(operation.clone().map(|operation| CollectiveKernel {
@@ -158,7 +144,7 @@ impl Report {
     }
 
     /// PyTorch's traces of 2023 have only the input of a range such as `nccl:all_reduce`.
-    fn annotations(&self, process: &Process, shared: &mut Shared) -> Result<Vec<Span>> {
+    fn annotations(&self, process: &Process, pool: &mut TextPool) -> Result<Vec<Span>> {
         let mut spans = Vec::new();
         let columns = select!(Range { name, thread, start_ns, duration_ns, input_shapes, input_types });
         self.tables.scan(process, columns, |batch| {
@@ -176,7 +162,7 @@ impl Report {
                 };
                 let details = Details {
                     kind: Kind::in_name(function),
-                    function: shared.get(function),
+                    function: pool.get(function),
                     buffers: [input_bytes(), None],
                     ..Details::default()
                 };

@@ -30,6 +30,7 @@ mod scan;
 pub mod sorter;
 pub mod stacks;
 mod table_reader;
+mod text_pool;
 mod threads;
 mod timeline;
 mod unconverted;
@@ -45,6 +46,7 @@ pub use process::{
 };
 pub use recovery::{conclude, mark_if_complete, recover};
 pub use report::Report;
+pub use text_pool::TextPool;
 pub use threads::Task;
 pub use timeline::{Alignment, Basis, HostClock, JobAlignment};
 

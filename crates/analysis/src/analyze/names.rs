@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use foldhash::HashMap;
-use warplight_core::names::{OPERATOR_DOMAINS, PYTORCH_STEP, folded, without_addresses};
+use warplight_core::names::{OPERATOR_DOMAINS, PYTHON_DOMAIN, PYTORCH_STEP, folded, without_addresses};
 use warplight_core::text;
 use warplight_report::stacks::SourceLine;
 
@@ -156,7 +156,7 @@ impl NameGroups {
             label.extend([domain, ":"]);
         }
         // A source file's folders are long, and say whose machine it was.
-        let file = name.find(".py(").filter(|_| domain == "python_function" && name.starts_with('/'));
+        let file = name.find(".py(").filter(|_| domain == PYTHON_DOMAIN && name.starts_with('/'));
         let skipped = file.and_then(|end| name[..end].rfind('/')).map_or(0, |slash| slash + 1);
         label.push_str(&without_addresses(&folded(&name[skipped..])));
         pattern.clear();

@@ -9,11 +9,11 @@ mod verdict;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use warplight_core::tables::{Counter, Kernel, Selection};
 use warplight_core::{names, select};
 use warplight_counters::{Request, Tally, outcome};
-use warplight_report::{Device, Process, Report, Result};
+use warplight_report::{Device, Process, Report, Result, TextPool};
 
 pub use self::groups::{Group, groups};
 pub use self::verdict::Verdict;
@@ -47,24 +47,10 @@ pub struct Launches<'a> {
     pub skipped: BTreeMap<(Rc<str>, Rc<str>), u64>,
 }
 
-/// One copy of each text.
-#[derive(Default)]
-struct Pool(HashSet<Rc<str>>);
-
-impl Pool {
-    fn get(&mut self, text: &str) -> Rc<str> {
-        self.0.get(text).cloned().unwrap_or_else(|| {
-            let text: Rc<str> = text.into();
-            self.0.insert(text.clone());
-            text
-        })
-    }
-}
-
 impl<'a> Launches<'a> {
     /// What `warplight kernels` selected.
     pub fn of_selections(report: &'a Report) -> Result<Self> {
-        let (mut all, mut pool) = (Self::default(), Pool::default());
+        let (mut all, mut pool) = (Self::default(), TextPool::default());
         for process in &report.processes {
             let mut own: Vec<Launch<'a>> = Vec::new();
             report.scan_whole::<Selection>(process, |batch| {
@@ -91,7 +77,7 @@ impl<'a> Launches<'a> {
 
     /// The kernels of a timeline whose names match, as if each had been selected and traced.
     pub fn of_timeline(report: &'a Report, request: &Request) -> Result<Self> {
-        let (mut all, mut pool) = (Self::default(), Pool::default());
+        let (mut all, mut pool) = (Self::default(), TextPool::default());
         for process in &report.processes {
             report.scan_whole::<Kernel>(process, |batch| {
                 let mut named = HashMap::default();
@@ -136,7 +122,12 @@ impl<'a> Launches<'a> {
     }
 }
 
-fn add_counters(report: &Report, process: &Process, own: &mut [Launch<'_>], pool: &mut Pool) -> Result<()> {
+fn add_counters(
+    report: &Report,
+    process: &Process,
+    own: &mut [Launch<'_>],
+    pool: &mut TextPool,
+) -> Result<()> {
     let places: HashMap<Option<u32>, usize> = own.iter().map(|launch| launch.row.launch).zip(0..).collect();
     report.scan_process(process, select!(Counter { launch, metric, unit, value }), |batch| {
         for row in batch.rows() {

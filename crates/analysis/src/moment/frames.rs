@@ -4,9 +4,10 @@ use std::rc::Rc;
 
 use foldhash::HashMap;
 use warplight_core::tables::labels::FrameKind;
+use warplight_report::TextPool;
 use warplight_report::stacks::{StackId, Stacks, short_path};
 
-use super::{Names, Slice};
+use super::Slice;
 
 /// A frame is taken to last from one sighting to the next, unless they are further apart than two samples.
 const MAX_GAP_NS: i64 = 20_000_000;
@@ -18,7 +19,7 @@ pub struct Sighting {
     pub stack: StackId,
 }
 
-pub fn slices(mut sightings: Vec<Sighting>, stacks: &Stacks, names: &mut Names) -> Vec<Slice> {
+pub fn slices(mut sightings: Vec<Sighting>, stacks: &Stacks, names: &mut TextPool) -> Vec<Slice> {
     sightings.sort_by_key(|sighting| sighting.start);
     let mut labels: HashMap<StackId, Vec<Rc<str>>> = HashMap::default();
     let (mut closed, mut open): (Vec<Slice>, Vec<Slice>) = Default::default();
@@ -40,7 +41,7 @@ pub fn slices(mut sightings: Vec<Sighting>, stacks: &Stacks, names: &mut Names) 
 }
 
 /// The user's own frames, PyTorch's modules and the innermost Python frame. Outermost first.
-fn shown_frames(stacks: &Stacks, stack: StackId, names: &mut Names) -> Vec<Rc<str>> {
+fn shown_frames(stacks: &Stacks, stack: StackId, names: &mut TextPool) -> Vec<Rc<str>> {
     let mut labels = Vec::new();
     let mut has_python = false;
     for (inner, frame) in stacks.outwards(stack) {

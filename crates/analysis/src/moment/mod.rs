@@ -6,11 +6,11 @@ mod lanes;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use warplight_core::tables::{ApiCall, Operation, Range};
 use warplight_core::{for_each_gpu_table, names, select};
 use warplight_report::stacks::{StackId, Stacks};
-use warplight_report::{Process, Report, Result};
+use warplight_report::{Process, Report, Result, TextPool};
 
 use self::frames::Sighting;
 use crate::analyze::model::{Analysis, StepTime, StepTimes};
@@ -20,8 +20,6 @@ use crate::projection::Launches;
 const MAX_SLICES: usize = 30_000;
 const MAX_SLICES_OF_ONE: usize = 15_000;
 const MIN_MARGIN_NS: i64 = 200_000;
-/// These ranges are in the samples too, where their paths can be made short.
-const PYTHON_DOMAIN: &str = "python_function";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Subject {
@@ -144,25 +142,10 @@ struct Reader<'a, 'b> {
     report: &'a Report,
     process: &'a Process,
     moments: &'a mut [&'b mut Moment],
-    names: Names,
+    names: TextPool,
     stacks: Stacks,
     /// By thread.
     sightings: HashMap<u32, Vec<Sighting>>,
-}
-
-/// One copy of each name.
-#[derive(Default)]
-struct Names(HashSet<Rc<str>>);
-
-impl Names {
-    fn get(&mut self, name: &str) -> Rc<str> {
-        if let Some(known) = self.0.get(name) {
-            return known.clone();
-        }
-        let name: Rc<str> = name.into();
-        self.0.insert(name.clone());
-        name
-    }
 }
 
 impl<'a, 'b> Reader<'a, 'b> {
@@ -179,8 +162,9 @@ impl<'a, 'b> Reader<'a, 'b> {
             select!(Range { name, domain, thread, start_ns, duration_ns }),
             |batch| {
                 for row in batch.rows() {
+                    // Python's frames are in the samples too, where their paths can be made short.
                     if let Some((start, end)) = self.times_if_shown(row.start_ns, row.duration_ns)
-                        && &batch.texts[row.domain] != PYTHON_DOMAIN
+                        && &batch.texts[row.domain] != names::PYTHON_DOMAIN
                     {
                         let name = self.names.get(&names::folded(&batch.texts[row.name]));
                         self.add(Lane::Thread(row.thread, Layer::Ranges), &Slice::new(start, end, name));

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use foldhash::HashMap;
+use warplight_core::names::PYTHON_DOMAIN;
 use warplight_core::select;
 use warplight_core::tables::Range;
 use warplight_core::tensors::operator_and_shapes;
@@ -28,7 +29,7 @@ pub fn is_operator(domain: &str, name: &str) -> bool {
     let has_namespace = name
         .split_once("::")
         .is_some_and(|(space, _)| !space.contains(|c: char| c.is_uppercase() || c == ' '));
-    domain != "python_function"
+    domain != PYTHON_DOMAIN
         && (warplight_core::names::is_operator(domain, name) || has_namespace && name.contains(", op_id = "))
 }
 

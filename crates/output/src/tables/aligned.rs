@@ -81,14 +81,8 @@ fn fit<'a>(columns: &mut Vec<Column<'a>>, line_width: usize) -> Vec<&'a str> {
         let named =
             LEAST_NEEDED.iter().find_map(|word| columns.iter().position(|it| it.heading.contains(word)));
         let last_number = columns.iter().rposition(|it| !it.is_text && it.place > 2 && it.heading != "Line");
-        let next = match named {
-            Some(place) => place,
-            None if width_if_cut_to(columns, MIN_TEXT_WIDTH) <= line_width => break,
-            None => match last_number {
-                Some(place) => place,
-                None => break,
-            },
-        };
+        let needs_a_number = width_if_cut_to(columns, MIN_TEXT_WIDTH) > line_width;
+        let Some(next) = named.or(last_number.filter(|_| needs_a_number)) else { break };
         dropped.push(columns.remove(next).heading);
     }
     let fits = |most: &usize| width_if_cut_to(columns, *most) <= line_width;

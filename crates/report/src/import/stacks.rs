@@ -4,6 +4,7 @@
 //! open around it, and each stretch of one stack becomes a row of `samples`.
 
 use foldhash::HashMap;
+use warplight_core::names::PYTHON_DOMAIN;
 use warplight_core::names::{waits_for_backward, without_addresses};
 use warplight_core::tables::labels::{BORROWED_FRAME, FrameKind};
 use warplight_core::tables::{Frame, Sample};
@@ -12,7 +13,6 @@ use crate::Result;
 use crate::batch::Batcher;
 use crate::ownership::is_backward_operator;
 
-pub const PYTHON_DOMAIN: &str = "python_function";
 const OPERATOR_DOMAIN: &str = "cpu_op";
 /// Past this many frames, a new stack is the part of it that is known.
 const MAX_FRAMES: usize = 1 << 20;

@@ -7,10 +7,12 @@ pub mod own;
 use std::fmt;
 use std::rc::Rc;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use warplight_core::tables::labels::FrameKind;
 use warplight_core::tables::{Frame, Texts};
 use warplight_core::text::without_parameters;
+
+use crate::TextPool;
 
 /// Where a thread waits for its next batch, or for another process's result.
 const LOADER_FILES: [&str; 4] = [
@@ -92,7 +94,7 @@ pub struct Stacks {
     lines: Vec<SourceLine>,
     /// By a frame's number.
     line_numbers: HashMap<u32, LineId>,
-    texts: HashSet<Rc<str>>,
+    texts: TextPool,
 }
 
 impl Stacks {
@@ -100,21 +102,21 @@ impl Stacks {
         let (parent, binary) = (ids.get(row.parent), &texts[row.binary]);
         let name = match (row.kind, &texts[row.name]) {
             (FrameKind::Native, "") => {
-                self.text(&format!("{}+{:#x}", file_name(binary), row.address.unwrap_or(0)))
+                self.texts.get(&format!("{}+{:#x}", file_name(binary), row.address.unwrap_or(0)))
             }
             (FrameKind::Native, name) => {
-                self.text(without_parameters(name.strip_prefix("void ").unwrap_or(name)))
+                self.texts.get(without_parameters(name.strip_prefix("void ").unwrap_or(name)))
             }
-            (_, name) => self.text(name),
+            (_, name) => self.texts.get(name),
         };
         let file =
             if row.line.is_none() && row.kind == FrameKind::Native { binary } else { &texts[row.file] };
         let frame = StackFrame {
             kind: row.kind,
             name,
-            file: self.text(file),
+            file: self.texts.get(file),
             line: row.line,
-            domain: self.text(&texts[row.domain]),
+            domain: self.texts.get(&texts[row.domain]),
             instance: row.instance,
         };
         let number = *self.frame_numbers.entry(frame).or_insert_with_key(|frame| {
@@ -174,15 +176,6 @@ impl Stacks {
             node.first_line = outer.first_line.or(node.line);
         }
         node
-    }
-
-    fn text(&mut self, text: &str) -> Rc<str> {
-        if let Some(known) = self.texts.get(text) {
-            return known.clone();
-        }
-        let text: Rc<str> = text.into();
-        self.texts.insert(text.clone());
-        text
     }
 
     #[inline]

@@ -19,7 +19,7 @@ const MANY_A_STEP: u64 = 8;
 const FAR_SLOWER: f64 = 3.0;
 
 /// A kernel in its GPU's steady state, whose size is known.
-struct Sized<'a> {
+struct Transfer<'a> {
     gpu: usize,
     place: usize,
     kernel: &'a CollectiveKernel,
@@ -28,7 +28,7 @@ struct Sized<'a> {
     time: f64,
 }
 
-impl Sized<'_> {
+impl Transfer<'_> {
     fn key(&self) -> (&str, &str, i64) {
         (&self.kernel.operation, &self.kernel.details.group, self.bytes)
     }
@@ -48,7 +48,7 @@ impl Sized<'_> {
 }
 
 pub fn of_collectives(gpus: &[Gpu], communication: &Communication) -> Vec<Finding> {
-    let all = sized(gpus, communication);
+    let all = transfers(gpus, communication);
     let best = best_bandwidths(&all);
     let mut findings = Vec::new();
     for own in all.chunk_by(|a, b| a.gpu == b.gpu) {
@@ -68,17 +68,17 @@ pub fn of_collectives(gpus: &[Gpu], communication: &Communication) -> Vec<Findin
 }
 
 /// With one rank's view, the shortest of its kind stands for a collective's transfer.
-fn sized<'a>(gpus: &[Gpu], communication: &'a Communication) -> Vec<Sized<'a>> {
+fn transfers<'a>(gpus: &[Gpu], communication: &'a Communication) -> Vec<Transfer<'a>> {
     let (mut all, mut unmatched) = (Vec::new(), Vec::new());
-    for (gpu, transfers) in transfer_times(&communication.participants).into_iter().enumerate() {
+    for (gpu, times) in transfer_times(&communication.participants).into_iter().enumerate() {
         for (place, (kernel, transfer)) in
-            communication.participants[gpu].kernels.iter().zip(transfers).enumerate()
+            communication.participants[gpu].kernels.iter().zip(times).enumerate()
         {
             let is_steady =
                 (gpus[gpu].window.0..gpus[gpu].window.1).contains(&communication.times[gpu][place].start);
             if let Some(bytes) = kernel.details.bytes().filter(|&bytes| bytes > 0 && is_steady) {
                 unmatched.extend(transfer.is_none().then_some(all.len()));
-                all.push(Sized {
+                all.push(Transfer {
                     gpu,
                     place,
                     kernel,
@@ -97,7 +97,7 @@ fn sized<'a>(gpus: &[Gpu], communication: &'a Communication) -> Vec<Sized<'a>> {
     all
 }
 
-fn small(own: &[Sized<'_>], gpu: &Gpu, communication: &Communication) -> Option<Draft> {
+fn small(own: &[Transfer<'_>], gpu: &Gpu, communication: &Communication) -> Option<Draft> {
     let (mut kinds, mut lines) = (Ledger::default(), Ledger::default());
     for it in own.iter().filter(|it| {
         it.bytes < SMALL_BYTES && it.kernel.details.kind.is_some_and(|kind| !kind.is_between_two())
@@ -137,10 +137,10 @@ fn small(own: &[Sized<'_>], gpu: &Gpu, communication: &Communication) -> Option<
 }
 
 /// By operation and size, the fastest collective of that size or a smaller one.
-type Best<'a> = BTreeMap<(&'a str, i64), &'a Sized<'a>>;
+type Best<'a> = BTreeMap<(&'a str, i64), &'a Transfer<'a>>;
 
-fn best_bandwidths<'a>(all: &'a [Sized<'a>]) -> Best<'a> {
-    let mut order: Vec<&Sized<'_>> = all.iter().filter(|it| it.bytes >= SMALL_BYTES).collect();
+fn best_bandwidths<'a>(all: &'a [Transfer<'a>]) -> Best<'a> {
+    let mut order: Vec<&Transfer<'_>> = all.iter().filter(|it| it.bytes >= SMALL_BYTES).collect();
     order.sort_by_key(|it| (&*it.kernel.operation, it.bytes));
     let mut best = Best::new();
     for of_operation in order.chunk_by(|a, b| a.kernel.operation == b.kernel.operation) {
@@ -153,7 +153,7 @@ fn best_bandwidths<'a>(all: &'a [Sized<'a>]) -> Best<'a> {
     best
 }
 
-fn slow(own: &[Sized<'_>], best: &Best<'_>, communication: &Communication) -> Option<Draft> {
+fn slow(own: &[Transfer<'_>], best: &Best<'_>, communication: &Communication) -> Option<Draft> {
     let (mut kinds, mut lines, mut examples) = (Ledger::default(), Ledger::default(), BTreeMap::new());
     for it in own.iter().filter(|it| it.kernel.details.kind.is_some_and(|kind| kind.ends_together())) {
         // Much larger messages are faster on any network.

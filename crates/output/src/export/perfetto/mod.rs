@@ -11,6 +11,7 @@ use std::cmp::Reverse;
 use std::io;
 
 use foldhash::HashMap;
+use warplight_core::names::PYTHON_DOMAIN;
 use warplight_core::tables::labels::Api;
 use warplight_report::sorter::Key;
 use warplight_report::stacks::{StackId, Stacks};
@@ -63,7 +64,7 @@ pub fn write(export: &Export<'_>, out: &mut Out<'_>) -> Result<()> {
     let mut sorter = export.sorter()?;
     let [mut body, mut argument] = [(); 2].map(|()| Message::default());
     // A Python stack on every stream would bury the ranges that people wrote.
-    let projects = |domain: &str| domain != "python_function";
+    let projects = |domain: &str| domain != PYTHON_DOMAIN;
     let (mut stacks, mut arguments) = (Stacks::default(), StackArguments::default());
     let mut add = |source: &Source<'_>, event: &Event<'_>| {
         let (group, start_ns) = (tracks.of(source, event.place, &mut out)?, event.start_ns);

@@ -15,7 +15,7 @@ use super::memory;
 use super::owners::Owners;
 use super::xla::Xla;
 use crate::Result;
-use crate::import::stacks::{self, PYTHON_DOMAIN};
+use crate::import::stacks;
 use crate::import::store::{Store, Times};
 
 pub struct Rows<'a, 'b> {
@@ -68,7 +68,7 @@ impl<'a, 'b> Rows<'a, 'b> {
         match kind {
             Kind::Range(domain) => {
                 let (owner, thread) = self.owners.on_cpu(event, false);
-                self.store.has_stacks |= domain == PYTHON_DOMAIN && stacks::is_python_frame(name);
+                self.store.has_stacks |= domain == names::PYTHON_DOMAIN && stacks::is_python_frame(name);
                 // A step's range begins inside the profiler's call, and that says nothing of the step.
                 if !event.args.call_stack.0.is_empty()
                     && !name.starts_with(b"ProfilerStep#")
