@@ -1,6 +1,7 @@
 """What counts as a step, and the gate on its time."""
 
 import json
+import random
 from pathlib import Path
 
 import pytest
@@ -29,6 +30,26 @@ def test_layers_are_not_steps_and_nor_is_what_comes_with_each(layer):
             program.kernel("k", 1000)
             program.sync()
     assert steps(program.save()) is None
+
+
+@pytest.mark.parametrize(("names", "launches"), [(10, 2000), (50, 300), (200, 2000)])
+def test_a_kernel_that_comes_regularly_by_chance_marks_no_steps(names, launches):
+    for seed in range(12):
+        chance, program = random.Random(seed), Program()
+        for _ in range(launches):
+            program.cpu(chance.uniform(20, 400))
+            program.kernel(f"k{chance.randrange(names)}x", chance.uniform(20, 200))
+        assert steps(program.save()) is None, seed
+
+
+def test_a_few_steps_are_found_though_some_of_their_kernels_vary():
+    def body(program, number):
+        program.cpu(3000)
+        for place in range(40):
+            program.kernel(f"gemm{place}_{number}x" if place % 5 == 4 else f"k{place}x", 50)
+        program.sync()
+
+    assert steps(looped(body, count=5, name=None).save())["count"] == 4
 
 
 def test_steps_keep_their_own_numbers():

@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use warplight_report::stacks::LineId;
 
 use super::names::Name;
@@ -21,6 +21,8 @@ pub const PATTERN: &str = "(repeating launches)";
 const MIN_STEPS: usize = 4;
 /// Fewer repetitions than this are steps only if most take about the same time.
 const MANY_STEPS: usize = 8;
+/// Of so few, this share of the triples of launches must come again in the next one. By chance, hardly any do.
+const MIN_REPEATED: f64 = 0.25;
 /// A period may differ from the usual by this share of its launches.
 const LEEWAY: f64 = 0.1;
 /// The share of the periods that must be usual, and of all launches that must lie in those.
@@ -61,6 +63,7 @@ pub fn find_steps(
     let choose_among = |mut candidates: Vec<Vec<u32>>| {
         candidates.retain(|places| matches!(choice, Choice::Only(_)) || !signs.fits_layers(places.len()));
         choose(markers(timeline, &calls, candidates))
+            .filter(|(_, marker)| !is_chance(timeline, &calls, marker))
     };
     let (period, marker) =
         choose_among(by_launch(timeline, &calls)).or_else(|| choose_among(by_change(timeline, &calls)))?;
@@ -158,6 +161,22 @@ fn markers(
     }
     markers.retain(|_, of_period| !of_period.is_empty());
     markers
+}
+
+/// Among many irregular launches, some come regularly a few times. What lies between them then differs.
+fn is_chance(timeline: &LoadedTimeline, calls: &[&Op], marker: &Marker) -> bool {
+    if marker.places.len() > MANY_STEPS {
+        return false;
+    }
+    let triples = |period: &[u32]| -> HashSet<[Name; 3]> {
+        let name = |place: usize| Some(timeline.shape(calls.get(place)?).name);
+        let triple = |first: usize| Some([name(first)?, name(first + 1)?, name(first + 2)?]);
+        (period[0] as usize..period[1] as usize).filter_map(triple).collect()
+    };
+    let periods: Vec<_> = marker.places.windows(2).map(triples).collect();
+    let repeated: usize = periods.windows(2).map(|pair| pair[0].intersection(&pair[1]).count()).sum();
+    let all: usize = periods[1..].iter().map(HashSet::len).sum();
+    (repeated as f64) < MIN_REPEATED * all as f64
 }
 
 /// The period of a step, and the launch that begins one.
