@@ -171,6 +171,22 @@ def test_a_warning_that_is_an_error_does_not_hide_the_blocks_own():
     assert done.stderr.endswith("KeyError: 'mine'\n")
 
 
+@pytest.mark.parametrize("method", ["fork", "forkserver", "spawn"])
+def test_the_workers_of_multiprocessing_lose_nothing_when_they_end(method):
+    python(f"""
+        import concurrent.futures, multiprocessing, warplight
+        if __name__ == "__main__":
+            context = multiprocessing.get_context("{method}")
+            with warplight.profile("run"):
+                worker = context.Process(target=exec, args=("import gpu; gpu.launch(count=3)",))
+                worker.start()
+                worker.join()
+                with concurrent.futures.ProcessPoolExecutor(1, context) as pool:
+                    pool.submit(exec, "import gpu; gpu.launch('shift', 2)").result()
+    """)
+    assert Report().counts("kernels") == {"scale": 3, "shift": 2}
+
+
 def test_a_worker_that_skips_its_exit_handlers_is_named_as_the_cause():
     done = python("""
         import subprocess, sys, warplight

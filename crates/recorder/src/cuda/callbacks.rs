@@ -189,6 +189,15 @@ pub fn flush_at_exit() {
             Some(())
         });
     }
+    fn at_worker_exit() {
+        guard_slow(None, || {
+            let tracer = tracer()?;
+            tracer.before_worker_ends();
+            tracer.call_stacks.as_ref()?.stacks.name_native_frames();
+            Some(())
+        });
+    }
+    let _ = crate::stacks::AT_WORKER_EXIT.set(at_worker_exit);
     // SAFETY: the handler never unwinds, and the library is never unloaded.
     unsafe { libc::atexit(at_exit) };
 }

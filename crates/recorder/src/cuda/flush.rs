@@ -78,6 +78,13 @@ impl Tracer {
         }
     }
 
+    /// The parent of such workers comes here too, before its exit, so this flush is not the final one.
+    pub(super) fn before_worker_ends(&self) {
+        if self.flushes_regularly() && self.has_undelivered() {
+            self.ask_for_flush(Flush::Complete, "before a worker ended");
+        }
+    }
+
     /// Exit handlers that were registered before ours run after the final flush, and may still use the
     /// GPU. If CUPTI has taken a buffer for their records, it is alive.
     pub(super) fn after_synchronisation(&self) {

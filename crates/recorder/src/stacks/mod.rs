@@ -20,6 +20,7 @@ use warplight_stacks::native::{self, Unwinder};
 use warplight_stacks::python::{self, Codes};
 use warplight_stacks::tree::{EMPTY, Frame, Tree};
 
+pub use self::own_python::AT_WORKER_EXIT;
 use self::own_python::OwnPython;
 use self::own_stack::{Loader, OwnStack};
 use crate::lock;

@@ -4,8 +4,8 @@
 //! and from then on every read goes through the kernel. So does each read until one walk has proved the layout.
 #![allow(unsafe_code)]
 
-use std::ffi::{c_char, c_int, c_void};
-use std::ptr::null_mut;
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ptr::{null, null_mut};
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
@@ -22,8 +22,12 @@ type Object = *mut c_void;
 
 const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
 const NO_ARGUMENTS: c_int = 4;
+/// The lowest priority runs last.
+const FINALISER_PRIORITY: c_int = c_int::MIN;
 
 static API: OnceLock<Api> = OnceLock::new();
+/// What a worker of `multiprocessing` calls last. It ends by `_exit`, which runs no exit handler.
+pub static AT_WORKER_EXIT: OnceLock<fn()> = OnceLock::new();
 /// How many threads are reading directly, and whether any more may.
 static READING: AtomicUsize = AtomicUsize::new(0);
 static IS_ENDING: AtomicBool = AtomicBool::new(false);
@@ -57,6 +61,8 @@ api! {
     is_initialised = "Py_IsInitialized": unsafe extern "C" fn() -> c_int,
     add_pending_call = "Py_AddPendingCall": unsafe extern "C" fn(unsafe extern "C" fn(Object) -> c_int, Object) -> c_int,
     import = "PyImport_ImportModule": unsafe extern "C" fn(*const c_char) -> Object,
+    modules = "PyImport_GetModuleDict": unsafe extern "C" fn() -> Object,
+    item = "PyDict_GetItemString": unsafe extern "C" fn(Object, *const c_char) -> Object,
     new_function = "PyCMethod_New": unsafe extern "C" fn(*const Method, Object, Object, Object) -> Object,
     call_method = "PyObject_CallMethod": unsafe extern "C" fn(Object, *const c_char, *const c_char, ...) -> Object,
     build = "Py_BuildValue": unsafe extern "C" fn(*const c_char, ...) -> Object,
@@ -177,30 +183,26 @@ impl Drop for Reading<'_> {
 /// Python's main thread calls this, with the GIL.
 unsafe extern "C" fn register_at_exit(_: Object) -> c_int {
     let Some(api) = API.get() else { return 0 };
-    let method = Method {
-        name: c"warplight_at_exit".as_ptr(),
-        function: at_exit,
-        flags: NO_ARGUMENTS,
-        doc: null_mut(),
-    };
-    // SAFETY: the GIL is held, each object is checked before its use, and the method's description is leaked.
+    // SAFETY: the GIL is held, and each object is checked before its use.
     unsafe {
         let module = (api.import)(c"atexit".as_ptr());
         let mut result = null_mut();
         if !module.is_null() {
-            let function =
-                (api.new_function)(Box::leak(Box::new(method)), null_mut(), null_mut(), null_mut());
+            let function = new_function(api, c"warplight_at_exit", at_exit);
             if !function.is_null() {
                 result = (api.call_method)(module, c"register".as_ptr(), c"O".as_ptr(), function);
             }
             (api.release)(function);
             (api.release)(module);
         }
-        if !result.is_null() {
+        if result.is_null() {
+            stop_direct_reads(api);
+        } else {
             (api.release)(result);
-            return 0;
+            if register_at_worker_exit(api) {
+                return 0;
+            }
         }
-        stop_direct_reads(api);
         // A KeyboardInterrupt that came meanwhile is the program's.
         if (api.error_matches)(*api.exception.0) == 0 {
             return -1;
@@ -208,6 +210,51 @@ unsafe extern "C" fn register_at_exit(_: Object) -> c_int {
         (api.clear_error)();
     }
     0
+}
+
+/// Gives false if Python has raised an exception.
+///
+/// # Safety
+/// The GIL must be held.
+unsafe fn register_at_worker_exit(api: &Api) -> bool {
+    // SAFETY: the caller holds the GIL, the module is borrowed, and each object is checked before its use.
+    unsafe {
+        let module = (api.item)((api.modules)(), c"multiprocessing.util".as_ptr());
+        if module.is_null() {
+            return true;
+        }
+        let function = new_function(api, c"warplight_at_worker_exit", at_worker_exit);
+        if function.is_null() {
+            return false;
+        }
+        // `Finalize(None, function, (), None, priority)`
+        let (name, format, none) = (c"Finalize".as_ptr(), c"zO()zi".as_ptr(), null::<c_char>());
+        let result = (api.call_method)(module, name, format, none, function, none, FINALISER_PRIORITY);
+        (api.release)(function);
+        (api.release)(result);
+        !result.is_null()
+    }
+}
+
+/// # Safety
+/// The GIL must be held.
+unsafe fn new_function(
+    api: &Api,
+    name: &'static CStr,
+    function: unsafe extern "C" fn(Object, Object) -> Object,
+) -> Object {
+    let method = Method { name: name.as_ptr(), function, flags: NO_ARGUMENTS, doc: null() };
+    // SAFETY: the caller holds the GIL, and the method's description is leaked.
+    unsafe { (api.new_function)(Box::leak(Box::new(method)), null_mut(), null_mut(), null_mut()) }
+}
+
+unsafe extern "C" fn at_worker_exit(_: Object, _: Object) -> Object {
+    let Some(api) = API.get() else { return null_mut() };
+    if let Some(action) = AT_WORKER_EXIT.get() {
+        action();
+    }
+    // SAFETY: the GIL is held, and an empty format gives `None`.
+    unsafe { (api.build)(c"".as_ptr()) }
 }
 
 unsafe extern "C" fn at_exit(_: Object, _: Object) -> Object {
